@@ -45,6 +45,13 @@ def cpu_benchmark(path, model=None, **changes):
     return path
 
 
+def error_of_median(values):
+    """Its standard error, from the order statistics, so that a stall or two don't swell it."""
+    ordered, middle, reach = sorted(values), (len(values) - 1) / 2, len(values) ** 0.5 / 2
+    low, high = max(0, round(middle - reach)), min(len(values) - 1, round(middle + reach))
+    return (ordered[high] - ordered[low]) / 2
+
+
 class Targets:
     def __init__(self):
         self.missed = False
@@ -54,6 +61,7 @@ class Targets:
         self.missed |= not met
         bounds = [f"at least {low:.3g}"] * (low > 0) + [f"at most {high:.3g}"] * (high < 1e300)
         print(f"{name}: {value:.4g} ({' and '.join(bounds)}: {'met' if met else 'MISSED'})")
+        sys.stdout.flush()
 
     def exit(self):
         sys.exit(int(self.missed))

@@ -1,6 +1,6 @@
 """What the ledger costs. The same ranks train with it and without it, in turns.
 
-    torchrun --standalone --nproc-per-node 4 benchmarks/ledger.py [--pairs 40] [ddp fsdp ...]
+    torchrun --standalone --nproc-per-node 4 benchmarks/ledger.py [--pairs 60] [ddp fsdp ...]
 
 The link is unthrottled, which is the ledger's worst case.
 """
@@ -9,12 +9,12 @@ import argparse
 import json
 import os
 from contextlib import ExitStack
-from statistics import median, stdev
+from statistics import median
 
 import torch
 import torch.distributed as dist
 from bare import load, train
-from harness import ROOT, STARTERS, Targets
+from harness import ROOT, STARTERS, Targets, error_of_median
 
 from stepjudge.contract.journal import SIZE
 from stepjudge.ranks.journal import Journal
@@ -23,9 +23,9 @@ from stepjudge.ranks.recorder import recording
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("names", nargs="*", default=["ddp", "fsdp", "tp", "mixed", "pp"])
-parser.add_argument("--pairs", type=int, default=40)
+parser.add_argument("--pairs", type=int, default=60)
 args = parser.parse_args()
-hparams = json.loads((ROOT / "hparams/cpu.json").read_text()) | {"eval_steps": 1}
+hparams = json.loads((ROOT / "hparams/cpu.json").read_text()) | {"eval_steps": 2}
 
 
 def seconds(submission, recorded):
@@ -49,7 +49,7 @@ for name in args.names:
         times = {on: seconds(submission, on) for on in ((True, False), (False, True))[pair % 2]}
         ratios.append(times[True] / times[False])
     if dist.get_rank() == 0:
-        error = stdev(ratios) / len(ratios) ** 0.5
+        error = error_of_median(ratios)
         targets.hold(f"{name}, with / without (± {error:.3f})", median(ratios), high=1.02)
 dist.destroy_process_group()
 targets.exit()

@@ -5,19 +5,38 @@ import mmap
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
 import torch
 
-from stepjudge.contract.journal import CALL, CAPACITY, SIZE, WORD, Call, Header, Op, offset_of
+from stepjudge.contract.journal import (
+    CALL,
+    CAPACITY,
+    SIZE,
+    SOMETHING,
+    WORD,
+    Call,
+    Header,
+    Op,
+    offset_of,
+)
 
 _HEADER = {name: word for word, name in enumerate(Header._fields)}
-_CALLS = _HEADER["calls"]
-_CALL = {name: word for word, name in enumerate(Call._fields)}
+_CALLS, _WAITING = _HEADER["calls"], _HEADER["waiting"]
+_ISSUED, _LAUNCHED, _WAIT_LINE, _WAIT_START, _WAIT_END = map(
+    Call._fields.index, ("issued", "launched", "wait_line", "wait_start", "wait_end")
+)
+
+
+Entry = tuple[int, int]
+"""A call's index, and its first word in the journal."""
 
 
 class Journal:
+    """It is written on the clock, with the caches cold, where each Python call costs some µs."""
+
     def __init__(self, descriptor: int, file: str, device: torch.device, profile: bool) -> None:
         self.file, self.profile, self._device = file, profile, device
         self.on_gpu = device.type == "cuda"
@@ -44,26 +63,51 @@ class Journal:
         elements: int = 0,
         size: int = 0,
         dtype: bytes = b"",
-    ) -> int:
-        index = next(self._indices)
-        fields = (op, group, members, number, peer, tag, elements, size, self.line())
-        CALL.pack_into(self._memory, offset_of(index), *fields, 0, 0, 0, 0, 0, dtype)
-        self.stamp(index, "issued")
-        self._words[_CALLS] = max(self._words[_CALLS], index + 1)
-        return index
-
-    def note(self, index: int, field: str, value: int) -> None:
-        self._words[offset_of(index) // WORD + _CALL[field]] = value
-
-    def stamp(self, index: int, field: str) -> None:
-        word = offset_of(index) // WORD + _CALL[field]
-        self._words[word] = time.monotonic_ns()
+    ) -> Entry:
+        """The rank is in this call until `launched`. NCCL connects inside a group's first."""
+        index, words = next(self._indices), self._words
+        # Autograd's threads work for the main thread's line.
+        offset, line = offset_of(index), self.line(sys._getframe(1)) or self.line(main_frame())
+        fields = (op, group, members, number, peer, tag, elements, size, line, time.monotonic_ns())
+        CALL.pack_into(self._memory, offset, *fields, 0, 0, 0, 0, dtype)
+        if index >= words[_CALLS]:
+            words[_CALLS] = index + 1
+        if members:  # Local work has none.
+            words[_WAITING] = index + 1
         if self._follows_stream:
-            self._follow(word)
+            self._follow(offset // WORD + _ISSUED)
+        return index, offset // WORD
 
-    def line(self, frame: FrameType | None = None) -> int:
-        """The submission's innermost line. Autograd's threads work for the main thread's."""
-        return self._own_line(frame or sys._getframe(1)) or self._own_line(main_frame())
+    def launched(self, entry: Entry) -> None:
+        self._words[_WAITING], self._words[entry[1] + _LAUNCHED] = 0, time.monotonic_ns()
+        if self._follows_stream:
+            self._follow(entry[1] + _LAUNCHED)
+
+    def begin_wait(self, entries: Sequence[Entry]) -> None:
+        words = self._words
+        for _, word in entries:
+            words[word + _WAIT_START] = time.monotonic_ns()
+            if self.on_gpu:  # On the CPU a stuck rank is still here, for the lookout to see.
+                words[word + _WAIT_LINE] = self.line(sys._getframe(1)) or self.line(main_frame())
+                if self._follows_stream:
+                    self._follow(word + _WAIT_START)
+        words[_WAITING] = entries[0][0] + 1 if entries else SOMETHING
+
+    def end_wait(self, entries: Sequence[Entry]) -> None:
+        self._words[_WAITING] = 0
+        if entries:  # A batch's time counts once.
+            self._words[entries[0][1] + _WAIT_END] = time.monotonic_ns()
+            if self._follows_stream:
+                self._follow(entries[0][1] + _WAIT_END)
+
+    def line(self, frame: FrameType | None) -> int:
+        """The submission's innermost line, or 0."""
+        file = self.file
+        while frame is not None:
+            if frame.f_code.co_filename == file:
+                return frame.f_lineno or 0
+            frame = frame.f_back
+        return 0
 
     def enter(self) -> None:
         self._events.clear()
@@ -85,11 +129,6 @@ class Journal:
                 if not torch.cuda.is_current_stream_capturing():
                     self._events.append((word, torch.cuda.Event(enable_timing=True)))
                     self._events[-1][1].record()
-
-    def _own_line(self, frame: FrameType | None) -> int:
-        while frame is not None and frame.f_code.co_filename != self.file:
-            frame = frame.f_back
-        return (frame.f_lineno or 0) if frame else 0
 
 
 def main_frame() -> FrameType | None:

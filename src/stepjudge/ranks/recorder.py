@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
+from torch._C._dynamo import eval_frame
 from torch.distributed import distributed_c10d as c10d
 from torch.optim import optimizer
 
-from stepjudge.contract.journal import HASHED, NOBODY, SOMETHING, WORLD, Op
-from stepjudge.ranks.journal import Journal
+from stepjudge.contract.journal import HASHED, NOBODY, WORLD, Op
+from stepjudge.ranks.journal import Entry, Journal
 
 _OPERATORS = {
     Op.all_reduce: ("allreduce_", "allreduce_coalesced_"),
@@ -48,6 +49,8 @@ _OPERATORS = {
 _SECOND_ARGUMENT = (Op.reduce_scatter, Op.all_to_all, Op.gather)
 _KEY = torch._C.DispatchKey.BackendSelect
 _BELOW = torch._C._dispatch_keyset_full_after(_KEY)
+_WAIT_TENSOR = torch.ops._c10d_functional.wait_tensor.default.redispatch
+_storage_address: Callable[[torch.Tensor], int] = vars(torch._C)["_storage_address"]
 
 
 class _Group(NamedTuple):
@@ -78,15 +81,18 @@ def recording(journal: Journal) -> Iterator[None]:
             setattr(owner, name, lambda *args, **kwargs: opaque(original, *args, **kwargs))
             stack.callback(setattr, owner, name, original)
 
-        def hook(library: Any, name: str, kernel: Callable[..., Any]) -> None:
-            library.impl(name, torch.compiler.disable(kernel), _KEY.name, with_keyset=True)
-
+        # The compiler never traces into a kernel, but it would compile the frames that one opens.
+        skip = eval_frame._FrameAction.SKIP
+        for kernel in (_Recorder.call, _Recorder.wait_tensor):
+            strategy = eval_frame._FrameExecStrategy(skip, skip)
+            eval_frame.set_code_exec_strategy(kernel.__code__, strategy)
         plain = stack.enter_context(torch.library._scoped_library("c10d", "IMPL"))
         for op, names in _OPERATORS.items():
             for name in names:
-                hook(plain, name, partial(recorder.call, _Operator(name, op)))
+                call = partial(recorder.call, _Operator(name, op))
+                plain.impl(name, call, _KEY.name, with_keyset=True)
         functional = stack.enter_context(torch.library._scoped_library("_c10d_functional", "IMPL"))
-        hook(functional, "wait_tensor", recorder.wait_tensor)
+        functional.impl("wait_tensor", recorder.wait_tensor, _KEY.name, with_keyset=True)
         wrap(dist.Work, "wait", recorder.wait_work)
         wrap(torch._C.Future, "wait", recorder.wait_future)
         wrap(c10d, "_new_process_group_helper", recorder.new_group)
@@ -102,73 +108,68 @@ class _Recorder:
         self.journal = journal
         self._groups: dict[str, _Group] = {}
         self._numbers: defaultdict[tuple[int, ...], int] = defaultdict(int)
-        self._by_work: dict[int, int] = {}
-        self._by_storage: dict[int, int] = {}
-        self._batch: list[int] = []
-        self._step = 0
+        self._by_work: dict[int, Entry] = {}
+        self._by_storage: dict[int, Entry] = {}
+        self._batch: list[Entry] = []
+        self._step: Entry
         # While this lives, the caller gets the same Python object. It also pins the tensors.
         self._last_work: Any = None
 
     def call(self, operator: _Operator, keys: Any, *arguments: Any, **options: Any) -> Any:
-        journal = self.journal
-        index = self._describe(operator, arguments)
-        if index is None:
+        if (entry := self._describe(operator, arguments)) is None:
             return operator.overload.redispatch(keys & _BELOW, *arguments, **options)
-        journal["waiting"] = index + 1  # NCCL connects inside a group's first call.
         try:
             result = operator.overload.redispatch(keys & _BELOW, *arguments, **options)
         finally:
-            journal["waiting"] = 0
-        journal.stamp(index, "launched")
+            self.journal.launched(entry)
         at = operator.is_async
-        if journal.on_gpu and at is not None and at < len(arguments) and not arguments[at]:
-            self._wait([index], lambda: None)  # NCCL has put it on the calling stream.
+        if self.journal.on_gpu and at is not None and at < len(arguments) and not arguments[at]:
+            self._wait([entry], lambda: None)  # NCCL has put it on the calling stream.
         else:
-            self._expect(index, result[-1] if isinstance(result, tuple) else result)
+            self._expect(entry, result[-1] if type(result) is tuple else result)
             # DTensor waits for a tensor, not for the work.
             if operator.tag is None and (outputs := _flatten(arguments[0])):
-                self._by_storage[_storage(outputs[0])] = index
+                self._by_storage[_storage(outputs[0])] = entry
         return result
 
     def wait_work(self, original: Any, work: Any, *arguments: Any, **options: Any) -> Any:
         self._last_work = None
-        if (index := self._by_work.pop(id(work), None)) is None:
-            indices, self._batch = self._batch, []
+        if (entry := self._by_work.pop(id(work), None)) is None:
+            entries, self._batch = self._batch, []
         else:
-            indices = [index]
-        return self._wait(indices, lambda: original(work, *arguments, **options))
+            entries = [entry]
+        return self._wait(entries, original, work, *arguments, **options)
 
     def wait_tensor(self, keys: Any, tensor: torch.Tensor) -> Any:
         self._last_work = None
-        index = self._by_storage.pop(_storage(tensor), None)
-        wait = partial(torch.ops._c10d_functional.wait_tensor.default.redispatch, keys & _BELOW)
-        return self._wait([] if index is None else [index], partial(wait, tensor))
+        entry = self._by_storage.pop(_storage(tensor), None)
+        return self._wait([entry] if entry else [], _WAIT_TENSOR, keys & _BELOW, tensor)
 
     def wait_future(self, original: Any, future: Any) -> Any:
-        return self._wait([], partial(original, future))
+        return self._wait([], original, future)
 
     def new_group(self, original: Any, *arguments: Any, **options: Any) -> Any:
         self._groups.clear()  # A name can be used again.
         given = inspect.signature(original).bind(*arguments, **options).arguments
         ranks = given["global_ranks_in_group"] or range(given["group_size"])
         group = _group(given["group_name"], ranks)
-        index = self.journal.add(Op.new_group, group.id, group.members, NOBODY, NOBODY)
-        self.journal.stamp(index, "launched")
-        return self._wait([index], lambda: original(*arguments, **options))
+        entry = self.journal.add(Op.new_group, group.id, group.members, NOBODY, NOBODY)
+        self.journal.launched(entry)
+        return self._wait([entry], original, *arguments, **options)
 
     def backward(self, original: Any, *arguments: Any, **options: Any) -> Any:
-        index = self.journal.add(Op.backward)
+        entry = self.journal.add(Op.backward)
         result = original(*arguments, **options)
-        self.journal.stamp(index, "launched")
+        self.journal.launched(entry)
         return result
 
     def before_step(self, *_: Any) -> None:
         self._step = self.journal.add(Op.optimizer)
 
     def after_step(self, *_: Any) -> None:
-        self.journal.stamp(self._step, "launched")
+        self.journal.launched(self._step)
 
-    def _describe(self, operator: _Operator, arguments: tuple[Any, ...]) -> int | None:
+    def _describe(self, operator: _Operator, arguments: tuple[Any, ...]) -> Entry | None:
         """None for a call that moves nothing, or that torch is about to refuse."""
         op, tensors = operator.op, _flatten(arguments[operator.payload])
         try:
@@ -196,31 +197,23 @@ class _Recorder:
             known = self._groups[name] = _group(str(WORLD) if world else name, ranks)
         return known
 
-    def _expect(self, index: int, boxed: Any) -> None:
+    def _expect(self, entry: Entry, boxed: Any) -> None:
         self._last_work = work = None if boxed is None else dist.Work.unbox(boxed)
         if work is None:  # NCCL gives one for a whole batch, later.
-            self._batch.append(index)
+            self._batch.append(entry)
             return
-        self._by_work[id(work)] = index
+        self._by_work[id(work)] = entry
         if torch._C._current_graph_task_id() != -1 and _called_by_the_engine():
             # DDP waits in C++ when the backward pass ends. This runs just before that.
             engine: Any = torch.autograd.Variable._execution_engine
             engine.queue_callback(work.wait)
 
-    def _wait(self, indices: list[int], wait: Callable[[], Any]) -> Any:
-        journal = self.journal
-        for index in indices:
-            if journal.on_gpu:  # On the CPU a stuck rank is still here, for the lookout to see.
-                journal.note(index, "wait_line", journal.line())
-            journal.stamp(index, "wait_start")
-        journal["waiting"] = indices[0] + 1 if indices else SOMETHING
+    def _wait(self, entries: list[Entry], wait: Any, /, *arguments: Any, **options: Any) -> Any:
+        self.journal.begin_wait(entries)
         try:
-            result = wait()
+            return wait(*arguments, **options)
         finally:
-            journal["waiting"] = 0
-        for index in indices[:1]:  # A batch's time counts once.
-            journal.stamp(index, "wait_end")
-        return result
+            self.journal.end_wait(entries)
 
 
 def _group(name: str, ranks: Sequence[int]) -> _Group:
@@ -242,7 +235,10 @@ def _kind(dtype: torch.dtype) -> tuple[int, bytes]:
 
 
 def _storage(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage()._cdata if tensor.layout is torch.strided else 0
+    try:
+        return _storage_address(tensor)
+    except NotImplementedError:  # It is sparse.
+        return 0
 
 
 def _called_by_the_engine() -> bool:
@@ -250,8 +246,7 @@ def _called_by_the_engine() -> bool:
 
     Reentrant checkpointing nests one for each layer. To wait at its end would spoil the overlap.
     """
-    # Above this: _expect, call, and the wrapper that keeps the compiler out.
-    caller = sys._getframe(3).f_back
+    caller = sys._getframe(2).f_back  # Above this are _expect and call.
     if caller and caller.f_code.co_name != "_engine_run_backward":
         return False
     while caller and caller.f_code.co_filename != torch.autograd.function.__file__:
