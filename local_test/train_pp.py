@@ -29,9 +29,6 @@ def make_groups(device):
 
 
 def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
-    # A stage keeps only a few micro-batches' activations, so it needn't compute them twice.
-    for layer in model.model.layers:
-        layer.gradient_checkpointing = False
     batches = [next(data_iterator).to(device) for _ in range(num_steps)]
     pipeline = Pipeline(
         model,
@@ -40,6 +37,9 @@ def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
         schedule="zero_bubble",
         micro_batch_tokens=MICRO_BATCH_TOKENS,
     )
+    # A stage keeps only a few micro-batches' activations, so it needn't compute them twice.
+    for layer in model.model.layers:
+        layer.gradient_checkpointing = False
     # The model now has only this stage's parameters.
     optimizer = torch.optim.AdamW(
         model.parameters(), lr=1e-4, weight_decay=0.1, betas=(0.9, 0.95), fused=True

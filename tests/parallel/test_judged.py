@@ -30,7 +30,6 @@ def test_every_factorisation_of_four_ranks_is_accepted(sizes):
     assert not verdict.diagnostics.calibrated
 
 
-@pytest.mark.exhaustive
 def test_dp_and_cp_are_summed_together_within_each_stage():
     """Only with 8 ranks is dp × cp both a group of its own and less than the world."""
     text = with_strategy(STARTERS / "train_3d.py", dp_size=2, pp_size=2, cp_size=2)

@@ -34,10 +34,14 @@ MODELS = {
     "qwen3": {"model_type": "qwen3", "head_dim": 8},
     "mistral, with a window": {"model_type": "mistral", "sliding_window": 4},
     "indivisible": {"num_key_value_heads": 1, "intermediate_size": 47},
+    "olmo2, with norms across heads": {"model_type": "olmo2", "pad_token_id": None},
 }
 
 
-@cases("name, dtype", [MODELS, BOTH], quick=[("qwen2, tied", FP32), ("qwen3", BF16)])
+QUICK = [("qwen2, tied", FP32), ("qwen3", BF16), ("olmo2, with norms across heads", FP32)]
+
+
+@cases("name, dtype", [MODELS, BOTH], quick=QUICK)
 def test_tp_2_by_cp_2_matches_one_process(rank, name, dtype):
     groups, model = groups_of(tp=2, cp=2), make_model(dtype, num_hidden_layers=2, **MODELS[name])
     inputs, labels = masked_batch(4, 15)
@@ -88,6 +92,50 @@ def test_packed_documents_are_as_if_each_were_alone(rank, sizes):
     zigzag = Zigzag(15, groups.cp, "cpu", documents=documents)
     logits = model(zigzag.shard(tokens, fill=0), zigzag=zigzag).logits
     assert_near(zigzag.gather(logits), expected, PART[torch.float32])
+
+
+WINDOWED = {"sliding_window": 4, "num_local_experts": 2, "num_experts": 4}
+NARROW = {"moe_intermediate_size": 8, "shared_expert_intermediate_size": 8}
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"model_type": "phimoe", **WINDOWED},
+        {"model_type": "qwen2_moe", "use_sliding_window": True, **WINDOWED, **NARROW},
+        {"model_type": "llama", "sliding_window": 4},
+    ],
+    ids=lambda config: config["model_type"],
+)
+def test_a_window_counts_exactly_if_the_models_own_mask_has_it(rank, config):
+    groups, tokens = groups_of(tp=2, cp=2), masked_batch(2, 15)[0]
+    model = make_model(num_hidden_layers=2, **config).eval()
+    expected = model(tokens).logits
+    context_parallel(model)
+    zigzag = Zigzag(15, groups.cp, "cpu")
+    logits = model(zigzag.shard(tokens, fill=0), zigzag=zigzag).logits
+    assert_near(zigzag.gather(logits), expected, PART[torch.float32])
+
+
+def test_a_second_model_with_the_same_config_gets_its_positions_too(rank):
+    groups, first, tokens = groups_of(tp=2, cp=2), make_model(), masked_batch(2, 15)[0]
+    second = type(first)(first.config)
+    expected = second(tokens).logits
+    for model in (first, second, second):
+        context_parallel(model)
+    zigzag = Zigzag(15, groups.cp, "cpu")
+    logits = second(zigzag.shard(tokens, fill=0), zigzag=zigzag).logits
+    assert_near(zigzag.gather(logits), expected, PART[torch.float32])
+
+
+def test_rope_that_would_stretch_differently_on_each_rank_is_refused(rank):
+    rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
+    model = make_model(model_type="llama", rope_parameters=rope, max_position_embeddings=8)
+    context_parallel(model)
+    cp, tokens = groups_of(tp=2, cp=2).cp, torch.zeros(1, 6, dtype=torch.int64)
+    assert model(tokens[:, :4], zigzag=Zigzag(8, cp, "cpu")).logits.isfinite().all()
+    with pytest.raises(ValueError, match="no dynamic RoPE beyond 8 tokens"):
+        model(tokens, zigzag=Zigzag(9, cp, "cpu"))
 
 
 def test_what_would_silently_go_wrong_is_refused(rank):

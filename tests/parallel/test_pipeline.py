@@ -22,6 +22,7 @@ from tests.parallel.oracle import (
 
 SCHEDULES = ("1f1b", "interleaved", "zero_bubble")
 TIED = {"tie_word_embeddings": True}
+DENSE = {"num_dense_layers": 4}
 LENGTH = 7
 
 
@@ -92,7 +93,8 @@ def test_one_stage_is_gradient_accumulation(rank, schedule):
 
 def test_zero_bubble_with_checkpoints_frozen_weights_and_two_stages_a_rank(rank):
     groups, model = groups_of(cp=2, pp=2), make_model()
-    model.activation_checkpointing_enable({"use_reentrant": False})
+    enable = getattr(model, "activation_checkpointing_enable", None)
+    (enable or model.gradient_checkpointing_enable)({"use_reentrant": False})
     model.model.embed_tokens.requires_grad_(False)
     model.model.layers[1].mlp.up_proj.requires_grad_(False)
     passes = []
@@ -142,6 +144,7 @@ def test_the_head_is_counted_and_other_stages_weights_are_freed(rank):
         ({}, {"layers_per_stage": [2, 0, 1, 1]}, "only the last may be 0"),
         ({}, {"shape": (4,)}, r"shape must be the inputs' \[rows, length\]"),
         ({"logits_scaling": 8.0}, {}, "can't split a model that has logits_scaling"),
+        ({"model_type": "afmoe", "mup_enabled": True, **DENSE}, {}, "outside its layers"),
         ({"model_type": "gpt2"}, {}, r"GPT2LMHeadModel has no model\.embed_tokens"),
     ],
 )

@@ -3,6 +3,7 @@ from unittest.mock import patch
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.distributed.fsdp import fully_shard
 
 from stepjudge.parallel import TokenMean, Zigzag, reduce_gradients, reduction
 from tests.parallel.oracle import (
@@ -59,6 +60,13 @@ def test_a_step_with_nothing_to_count_has_a_loss_of_zero(rank):
     assert (mean.count, mean(torch.zeros(2, 3)), mean.total()) == (0, 0, 0)
     with pytest.raises(ValueError, match=r"int64 labels, not torch\.bool"):
         TokenMean(torch.ones(3, dtype=torch.bool), groups)
+
+
+def test_weights_that_fsdp_has_sharded_are_refused(rank):
+    groups, layer = groups_of(dp=2, tp=2), torch.nn.Linear(4, 4)
+    fully_shard(layer, mesh=groups.mesh["dp"])
+    with pytest.raises(ValueError, match="FSDP reduces its own gradients"):
+        reduce_gradients(layer.parameters(), groups)
 
 
 def test_gradients_share_messages_and_one_that_a_rank_lacks_counts_as_zero(rank):

@@ -7,6 +7,7 @@ over micro-batches, and then over dp × cp.
 from collections.abc import Iterable, Iterator
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
@@ -46,13 +47,29 @@ def reduce_gradients(parameters: Iterable[Tensor], groups: ProcessGroups) -> Non
     """Sum the gradients over dp × cp. Call it once a step, after the last backward pass."""
     if groups.dp_cp.size() == 1:
         return
-    for bucket in _buckets(local_gradient(p) for p in parameters if p.requires_grad):
+    trained = [parameter for parameter in parameters if parameter.requires_grad]
+    _require_copies(trained, groups)
+    for bucket in _buckets(map(local_gradient, trained)):
         if len(bucket) == 1 and bucket[0].is_contiguous():
             all_reduce(bucket[0], groups.dp_cp)
             continue
         flat = all_reduce(torch.cat([gradient.flatten() for gradient in bucket]), groups.dp_cp)
         for gradient, summed in zip(bucket, flat.split([g.numel() for g in bucket]), strict=True):
             gradient.copy_(summed.view_as(gradient))
+
+
+def _require_copies(parameters: Iterable[Tensor], groups: ProcessGroups) -> None:
+    """Adding up different shards of a weight would give no error, only a wrong gradient."""
+    replicas = set(dist.get_process_group_ranks(groups.dp_cp))
+    layouts = {(p.device_mesh, p.placements) for p in parameters if isinstance(p, DTensor)}
+    for mesh, placements in layouts:
+        for axis, placement in enumerate(placements):
+            sharing = replicas.intersection(dist.get_process_group_ranks(mesh.get_group(axis)))
+            if len(sharing) > 1 and not placement.is_replicate():
+                raise ValueError(
+                    "These weights are sharded over dp or cp. FSDP reduces its own gradients, "
+                    "so it goes with neither reduce_gradients nor Pipeline."
+                )
 
 
 def local_gradient(parameter: Tensor) -> Tensor:

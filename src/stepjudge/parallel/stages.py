@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from stepjudge.parallel.llama import require_llama_shape
@@ -66,6 +67,8 @@ def cut(
     """Make the stages in `own`, and drop all that the others have from `model`, which frees it."""
     body, last = model.model, len(counts) - 1
     spans = [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
+    if last > 0:
+        _require_nothing_between_layers(model)
     stages = [Stage(body, spans[index], index == last, options) for index in own]
     body.layers = _only(body.layers, {layer for index in own for layer in spans[index]})
     if 0 not in own:
@@ -73,6 +76,20 @@ def cut(
     if last not in own:
         body.norm, model.lm_head = Elsewhere(body.norm), Elsewhere(model.lm_head)
     return stages
+
+
+@torch.no_grad()
+def _require_nothing_between_layers(model: Any) -> None:
+    """Whatever a stage without layers does to its input, every stage would do again."""
+    like = model.lm_head.weight
+    hidden = torch.arange(2 * model.config.hidden_size, device=like.device).to(like.dtype)
+    hidden, empty = hidden.view(1, 2, -1), Stage(model.model, range(0), False, {}).body
+    output = empty.forward(inputs_embeds=hidden.clone(), use_cache=False).last_hidden_state
+    if not torch.equal(output, hidden):
+        raise ValueError(
+            f"Pipeline can't split a {type(model).__name__}: "
+            "it changes the hidden states outside its layers."
+        )
 
 
 def _only(layers: nn.ModuleList, kept: set[int]) -> nn.ModuleList:

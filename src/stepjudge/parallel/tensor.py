@@ -38,7 +38,8 @@ def tensor_parallel(model: Any, groups: ProcessGroups) -> None:
     plan: dict[str, ParallelStyle] = {}
     if model.config.intermediate_size % ranks == 0:
         plan["mlp"] = PrepareModuleInput(input_layouts=whole, desired_input_layouts=whole)
-    if model.config.num_key_value_heads % ranks == 0:
+    attention = model.model.layers[0].self_attn
+    if model.config.num_key_value_heads % ranks == 0 and _heads_are_independent(attention):
         layouts: dict[str, Placement] = {"hidden_states": whole}
         plan["self_attn"] = PrepareModuleInput(
             input_kwarg_layouts=layouts, desired_input_kwarg_layouts=layouts
@@ -61,6 +62,16 @@ def tensor_parallel(model: Any, groups: ProcessGroups) -> None:
         model.lm_head.weight = table
     if table.requires_grad:
         table.register_hook(_own_rows)
+
+
+def _heads_are_independent(attention: Any) -> bool:
+    """Any weight but the projections and a norm of one head may mix them, as in OLMo 2."""
+    projections = (*_COLUMNS["self_attn"], _ROWS["self_attn"])
+    return all(
+        name.startswith(projections)
+        or (name.startswith(("q_", "k_")) and weight.shape == (attention.head_dim,))
+        for name, weight in attention.named_parameters()
+    )
 
 
 def _own_rows(gradient: DTensor | None) -> DTensor | None:

@@ -96,16 +96,22 @@ class Zigzag:
         if window is not None:
             require_count("window", window)
         key, value = self._past(torch.cat([key, value], 1), 2).chunk(2, 1)
+        masks = [self._mask(end, window) for end in self._chunk_ends]
+        if not isinstance(masks[-1], CausalBias) and key.size(1) != query.size(1):
+            # CUDA's kernel for a mask takes no shared heads, and its fallback holds every score.
+            shared = query.size(1) // key.size(1)
+            key, value = key.repeat_interleave(shared, 1), value.repeat_interleave(shared, 1)
+        chunks = query.split(self._chunk_size, 2)
         outputs = [
             F.scaled_dot_product_attention(
                 chunk,
                 key[:, :, :end],
                 value[:, :, :end],
-                self._mask(end, window),
+                mask,
                 scale=scale,
                 enable_gqa=key.size(1) != query.size(1),
             )
-            for chunk, end in zip(query.split(self._chunk_size, 2), self._chunk_ends, strict=True)
+            for chunk, end, mask in zip(chunks, self._chunk_ends, masks, strict=True)
         ]
         return torch.cat(outputs, 2)
 
