@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from string import Template
 
 import pytest
 import typer
@@ -28,7 +29,7 @@ def unit_command(name="stepjudge"):
     unit = (ROOT / "deploy" / f"{name}.service").read_text()
     lines = dict(re.findall(r"^(\w+)=(.*)", unit, re.M))
     variables = dict(word.split("=") for word in lines["Environment"].split())
-    return shlex.split(re.sub(r"\$\{(\w+)\}", lambda name: variables[name[1]], lines["ExecStart"]))
+    return shlex.split(Template(lines["ExecStart"]).substitute(variables))
 
 
 def test_only_the_daemon_gets_the_docker_socket_and_only_the_api_a_port():

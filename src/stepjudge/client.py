@@ -12,6 +12,8 @@ from stepjudge.contract.views import Refusal
 T = TypeVar("T")
 
 _FILES_FAULT = (409, 413, 422, 429)
+# A proxy in the environment would be sent the token in the clear, and could not deliver it.
+_DIRECT = dict.fromkeys(f"all://{host}" for host in ("127.0.0.1", "[::1]", "localhost"))
 
 
 class Client:
@@ -31,7 +33,9 @@ class Client:
         if not all(value.isascii() and value.isprintable() for value in headers.values()):
             raise ConfigError("unauthorized", "The token or the API key has stray characters.")
         try:
-            self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout)
+            self._http = httpx.Client(
+                base_url=url, headers=headers, timeout=timeout, mounts=_DIRECT
+            )
             usable = self._http.base_url.scheme in ("http", "https")
         except httpx.InvalidURL:
             usable = False

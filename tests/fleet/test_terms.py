@@ -1,5 +1,7 @@
 """What a token grants, and which evaluators are refused."""
 
+from dataclasses import replace
+
 import pytest
 
 from stepjudge.contract.errors import ConfigError, HostError
@@ -41,6 +43,12 @@ def terms():
 def test_a_job_gets_no_more_than_the_operator_offers(terms, changes, named):
     with pytest.raises(ConfigError, match=named):
         terms.admit(job(**changes))
+
+
+def test_a_refused_rehearsal_names_the_benchmark_that_it_needs(terms):
+    rehearsal = replace(job(eval_timeout=301), mode="rehearse")
+    with pytest.raises(ConfigError, match="--hparams rehearsal"):
+        terms.admit(rehearsal)
 
 
 def test_a_job_may_change_the_rest_but_not_the_gpus_or_the_cache(terms):

@@ -4,6 +4,8 @@ import json
 import os
 import signal
 import socket
+from contextlib import closing
+from pathlib import Path
 
 import httpx
 import pytest
@@ -12,6 +14,7 @@ from stepjudge.contract.errors import HostError
 from stepjudge.contract.job import Job
 from stepjudge.contract.source import Source
 from stepjudge.validator.evaluators.http import HttpHost
+from stepjudge.validator.worker.judge_process import JudgeProcess
 from stepjudge.validator.worker.messages import Order
 from tests.fleet.proxy import flaky_proxy
 from tests.support import STARTERS, cli, hparams, wait_for
@@ -103,14 +106,32 @@ def test_a_miner_runs_a_file_through_a_tls_proxy_that_loses_answers(worker, tmp_
     with flaky_proxy(worker.url, tmp_path) as (url, certificate, requests):
         command = ("run", STARTERS / "train.py", "--hparams", benchmark, "--evaluator", url)
         trusting = os.environ | {"SSL_CERT_FILE": str(certificate)}
-        done = cli(*command, "--json", env=trusting)
+        done = cli(*command, "--json", "--profile", env=trusting)
         assert done.returncode == 0, done.stdout + done.stderr
         refused = cli(*command, env=trusting | {"EVAL_AUTH_TOKEN": "wrong"})
     assert json.loads(done.stdout)["mfu"] > 0 and "start" in done.stderr
+    assert Path(json.loads(done.stdout)["diagnostics"]["profile"]["trace"]).is_file()
     posts = [(body, status) for method, body, status in requests if method == "POST"]
     assert [status for _, status in posts] == [202] * 3 and b"private" not in posts[0][0]
     assert worker.log.read_text().count("A job ended") == 1
     assert refused.returncode == 2 and "EVAL_AUTH_TOKEN" in refused.stdout
+
+
+def test_a_worker_on_loopback_is_reached_past_a_proxy_in_the_environment(worker, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as gone:
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{gone.getsockname()[1]}")
+    monkeypatch.setenv("no_proxy", "")
+    assert HttpHost(worker.url, print).busy() is False
+
+
+def test_a_judge_that_hangs_is_ended_and_the_next_job_gets_another(home, monkeypatch):
+    with closing(JudgeProcess()) as judge:
+        with monkeypatch.context() as patch:
+            patch.setattr(Order, "allowed_seconds", 0.5)
+            *_, last = judge.run(Order.of(FIRST, job(sleeper(250))))
+        assert last.result.fault == "host" and "no verdict" in last.result.error
+        *_, last = judge.run(Order.of(SECOND, job("def inner_steps(")))
+    assert last.result.error_code == "syntax_error"
 
 
 @pytest.mark.slow

@@ -101,13 +101,12 @@ class Contest:
     def pass_time(self, seconds):
         self._ahead += timedelta(seconds=seconds)
 
-    def open(self, season="first", fleet=None, **changes):
+    def open(self, season="first", fleet=None, urls=("the fleet",), **changes):
         """Start the daemon, or start it again. `fleet` is a list of remote hosts."""
         rules = hparams(**{"docker": {"num_gpus": 1}, "min_blocks_between_commits": 0} | changes)
         self.season = season
         evaluator = Listed([self._local] if fleet is None else fleet, remote=fleet is not None)
-        urls = [] if fleet is None else ["the fleet"]
-        self.daemon = Daemon(self.store, rules, "auto", evaluator, urls)
+        self.daemon = Daemon(self.store, rules, "auto", evaluator, [] if fleet is None else urls)
         self.daemon.call_roll()
 
     def step(self, host=None):

@@ -1,10 +1,13 @@
 """Several hosts on one queue, and what keeps them fair. Their verdicts are scripted."""
 
+import threading
+
 import pytest
 
 from stepjudge.contract.errors import ConfigError, HostError, SubmissionError
-from stepjudge.store.models import Judging
-from tests.validator.contest import ScriptedHost, host_fault, scored, sqlite_only
+from stepjudge.store.models import Judging, Season
+from tests.support import wait_for
+from tests.validator.contest import ScriptedHost, crashed, host_fault, scored, sqlite_only, wrong
 
 GONE = HostError("unreachable", "Can't reach https://secret.example")
 SHAPED = {"link": "shaped:200mbit"}
@@ -69,6 +72,7 @@ def test_a_run_goes_to_the_free_host_that_has_its_reference(contest, fleet):
         ({"link": "unthrottled"}, "Its link is unthrottled"),
         ({"sandbox": "process"}, "Its sandbox is process"),
         ({"image": "old@id"}, "Its image is old, and the season's is tag."),
+        ({"software": "torch 2.9"}, "Its software is torch 2.9, and the season's is torch 2.13."),
         ({"season": "other corpus"}, "Its copy of the benchmark"),
         (rate(900), "Its link carries 900.0 MB/s, and the season's 25.0."),
         (rate(5), "Its link carries 5.0 MB/s"),
@@ -78,7 +82,7 @@ def test_a_run_goes_to_the_free_host_that_has_its_reference(contest, fleet):
     ],
 )
 def test_a_host_that_differs_from_the_season_is_out(contest, found, reason):
-    usual = {"image": "tag@id", **rate(25)}
+    usual = {"image": "tag@id", "software": "torch 2.13", **rate(25)}
     odd = ScriptedHost(contest, "odd", **usual | found)
     contest.open("fleet", [ScriptedHost(contest, "usual", **usual), odd], **SHAPED)
     contest.submit("ada")
@@ -101,7 +105,66 @@ def test_the_known_file_runs_periodically_and_a_mended_host_returns(contest, fle
     del host.known["seconds"]
     assert contest.idle(host) and len(host.checks) == 2
     contest.pass_time(30)
-    assert contest.play(10, on=host) == ["ada"] and len(host.checks) == 3
+    assert contest.play(10, on=host) == ["ada"] and len(host.checks) == 4
+
+
+@sqlite_only
+def test_one_lucky_run_does_not_bring_a_host_back(contest, fleet, monkeypatch):
+    host, seconds = fleet[0], iter([40, 20, 40, 20, 20])
+    usual = host.check
+
+    def check(rules):
+        host.known["seconds"] = next(seconds)
+        return usual(rules)
+
+    monkeypatch.setattr(host, "check", check)
+    for state in ("out", "out", "idle"):
+        contest.pass_time(21_600)
+        assert contest.idle(host) and states(contest)[0] == state
+
+
+@pytest.mark.parametrize(
+    ("found", "requeued"),
+    [
+        ({}, []),
+        ({"seconds": 40}, ["ada", "bob"]),
+        ({"failure": SubmissionError("weight_mismatch", "It is off.")}, ["ada", "bob", "cy"]),
+    ],
+)
+def test_a_host_that_rejects_everyone_is_checked_and_if_unfit_its_rejections_are_void(
+    contest, fleet, found, requeued
+):
+    host = fleet[0]
+    files = {"elsewhere": contest.enter("elsewhere", wrong(), on=fleet[1])}
+    files["ada"] = contest.enter("ada", crashed(), crashed(), on=host)
+    files["bob"] = contest.enter("bob", crashed("insufficient_mfu"), on=host)
+    assert states(contest)[0] == "idle"
+    files["cy"] = contest.enter("cy", wrong(), on=host)
+    assert states(contest)[0] == "checking"
+    host.known = found
+    assert contest.idle(host) and states(contest)[0] == ("out" if found else "idle")
+    assert [name for name in files if contest.view(files[name]).status == "pending"] == requeued
+    if requeued:
+        contest.play(10, 10, on=fleet[1])
+        assert contest.view(files["ada"]).final_score == 10
+
+
+@sqlite_only
+def test_an_accepted_file_ends_a_run_of_rejections(contest, fleet):
+    for name, verdicts in zip("abcd", ([wrong()], [wrong()], [10, 10], [wrong()]), strict=True):
+        contest.enter(name, *verdicts, on=fleet[0])
+    assert contest.idle(fleet[0]) and len(fleet[0].checks) == 1
+
+
+@sqlite_only
+def test_the_check_after_a_fault_has_a_seed_whose_reference_is_not_cached(contest, fleet):
+    host = fleet[0]
+    contest.enter("ada", host_fault(), on=host)
+    assert contest.idle(host)
+    contest.pass_time(21_600)
+    contest.play(10, on=host)
+    opening, after_fault, periodic = (job.seed for job in host.checks)
+    assert opening == periodic != after_fault
 
 
 def test_a_broken_host_costs_the_queue_one_retry(contest, fleet):
@@ -169,6 +232,53 @@ def test_a_restart_resumes_a_remote_job_unless_the_settings_changed(
 
 
 @sqlite_only
+def test_adding_a_worker_keeps_the_standard_and_the_running_jobs(contest, fleet):
+    def stop():
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        contest.enter("ada", stop, on=fleet[0])
+    slow = ScriptedHost(contest, "slow", seconds=40)
+    contest.open("fleet", [slow, *fleet], urls=["another", "the fleet"])
+    contest.play(10, on=fleet[0])
+    assert len(set(fleet[0].job_ids)) == 1 and not slow.checks
+    contest.open("fleet", [slow], urls=["another"])
+    assert contest.idle(slow) and states(contest)[2] == "out"
+    contest.open("fleet", [slow], urls=["none of those"])
+    assert states(contest) == ["idle"]
+
+
+@sqlite_only
+@pytest.mark.parametrize(("times", "standard"), [((40, 21, 19), 21), ((80, 40, 41, 9, 39), 40)])
+def test_new_settings_do_not_make_an_odd_host_the_standard(contest, fleet, times, standard):
+    hosts = [ScriptedHost(contest, f"{seconds} s", seconds=seconds) for seconds in times]
+    contest.open("fleet", hosts, notes="changed")
+    assert contest.rows(Season)[-1].standard["known_file_seconds"] == standard
+
+
+@sqlite_only
+def test_a_crash_of_the_daemon_gives_up_only_the_job_that_may_have_caused_it(contest, fleet):
+    release = threading.Event()
+
+    def crash():
+        wait_for(lambda: len(contest.jobs) == 2)
+        raise ZeroDivisionError
+
+    def linger():
+        release.wait(120)
+        return 10
+
+    contest.submit("ada"), contest.submit("bob")
+    contest.script(crash, linger)
+    contest.daemon.stations.clear()
+    with pytest.raises(ZeroDivisionError):
+        contest.daemon.run()
+    assert sorted(row.state for row in contest.rows(Judging)) == ["given_up", "running"]
+    release.set()
+    wait_for(lambda: "done" in [row.state for row in contest.rows(Judging)])
+
+
+@sqlite_only
 def test_the_hosts_of_a_cluster_that_is_away_at_a_restart_are_offline(contest, fleet):
     class Away(list):
         def __iter__(self):
@@ -189,6 +299,20 @@ def test_a_title_rerun_stays_on_one_host_and_starts_anew_if_that_is_lost(contest
     assert contest.idle(first)
     assert contest.play(50, 50, 50, 50, on=second) == ["holder", "rival", "rival", "holder"]
     assert contest.ranking() == ["holder", "rival"] and contest.idle(second)
+
+
+@sqlite_only
+def test_a_title_rerun_leaves_a_host_that_keeps_failing_at_it(contest, fleet):
+    first, second = fleet
+    contest.enter("holder", 50, 50, on=first)
+    contest.enter("rival", 60, 60, on=second)
+    contest.play(host_fault(), on=first)
+    for _ in range(3):
+        contest.pass_time(1000)
+        assert contest.idle(second)
+        contest.play(host_fault(), on=first)
+    assert contest.play(50, 60, 60, 50, on=second) == ["holder", "rival", "rival", "holder"]
+    assert contest.ranking() == ["rival", "holder"]
 
 
 def test_a_clear_win_on_the_same_host_needs_no_rerun(contest, fleet):

@@ -45,6 +45,8 @@ class Diagnostics(BaseModel):
     link: str | None = None
     season: str | None = None
     hardware: str | None = None
+    software: str | None = None
+    """The versions that the ranks ran, and a hash of stepjudge's own code there."""
     peak_tflops: float | None = None
     """For each rank."""
     parameters: int | None = None

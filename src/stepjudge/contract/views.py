@@ -147,6 +147,7 @@ class HostFacts(BaseModel):
     hardware: str | None = None
     sandbox: str | None = None
     image: str | None = None
+    software: str | None = None
     link: str | None = None
     link_bytes_per_second: float | None = None
     known_file_seconds: float | None = None

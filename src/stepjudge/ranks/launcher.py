@@ -71,7 +71,7 @@ def _software(task: Task) -> str:
     for file in ("benchmark/model.py", "ranks/trainer.py", "ranks/variations.py"):
         code.update((PACKAGE / file).read_bytes())
     return (
-        f"python {sys.version.split()[0]}, torch {torch.__version__}, "
+        f"python {sys.version_info.major}.{sys.version_info.minor}, torch {torch.__version__}, "
         f"transformers {transformers.__version__}, {default_attention(task) or 'default'} "
         f"attention, trainer {code.hexdigest()[:12]}"
     )

@@ -95,7 +95,7 @@ def _next_in_duel(session: Session, season: Season, host: int, now: datetime) ->
         return None
     latest = sa.select(Duel).filter_by(**contest._asdict()).order_by(Duel.id.desc())
     duel = session.scalars(latest).first()
-    if duel is None or (duel.host != host and _is_lost(session, duel.host)):
+    if duel is None or (duel.host != host and _is_stranded(session, duel)):
         duel = Duel(**contest._asdict(), host=host, queued_at=now)
         session.add(duel)
         session.flush()
@@ -113,8 +113,11 @@ def _next_in_duel(session: Session, season: Season, host: int, now: datetime) ->
     )
 
 
-def _is_lost(session: Session, host: int) -> bool:
-    return session.get_one(Host, host).state in OUT_OF_SERVICE
+def _is_stranded(session: Session, duel: Duel) -> bool:
+    """Its host is lost, or passes its checks and yet keeps failing at this."""
+    verdicts = verdicts_of(session, Judging.duel == duel.id)
+    faults = len(verdicts) - len(scoring.counted(verdicts))
+    return faults > scoring.HOST_RETRIES or session.get_one(Host, duel.host).state in OUT_OF_SERVICE
 
 
 def _assignment(session: Session, judging: Judging) -> Assignment:

@@ -66,10 +66,8 @@ class Daemon:
             except BaseException as error:
                 for station in self.stations.values():
                     station.retired.set()
-                asked = isinstance(error, KeyboardInterrupt | SystemExit)
-                if not (asked and self._evaluator.remote):
-                    with suppress(SQLAlchemyError), self._store.writing() as session:
-                        queue.give_up(session, utc_now(), keep_place=asked)
+                if not self._evaluator.remote:  # Remote jobs run on, for the next daemon.
+                    self._give_up(keep_place=isinstance(error, KeyboardInterrupt | SystemExit))
                 raise
 
     def call_roll(self) -> list[Station]:
@@ -84,10 +82,10 @@ class Daemon:
         with self._store.writing() as session:
             now = utc_now()
             numbers = roster.enlist(session, hosts, now)
-            roster.mark_absent(session, numbers.values(), "It has left the cluster.", now)
+            roster.mark_absent(session, numbers.values(), "It has left the fleet.", now)
             queue.lose_others(session, numbers.values(), now)
         for address in self.stations.keys() - hosts.keys():
-            log.warning("%s has left the cluster.", station := self.stations.pop(address))
+            log.warning("%s has left the fleet.", station := self.stations.pop(address))
             station.retired.set()
         new = [
             Station(self._charter, host, numbers[address])
@@ -107,6 +105,7 @@ class Daemon:
             try:
                 station.run()
             except Exception as error:
+                self._give_up(keep_place=False, host=station.number)
                 crashes.put(error)
 
         while True:
@@ -122,6 +121,10 @@ class Daemon:
                 log.warning("The database is unavailable: %s", error.orig)
             with suppress(Empty):
                 raise crashes.get(timeout=_ROLL_CALL_SECONDS)
+
+    def _give_up(self, *, keep_place: bool, host: int | None = None) -> None:
+        with suppress(SQLAlchemyError), self._store.writing() as session:
+            queue.give_up(session, utc_now(), keep_place=keep_place, host=host)
 
     @contextmanager
     def _heartbeat(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """Whether a host's scores compare with the season's. Pure, but for reading the known file."""
 
 import ast
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -24,14 +25,16 @@ class Standard(HostFacts):
 
     setup: str
     """A hash of those settings."""
+    urls: tuple[str, ...] = ()
+    """The daemon's `--evaluator` options, as of its last start."""
     season_key: str
     peak_tflops: float | None
 
     @classmethod
-    def set_by(cls, verdict: Verdict, setup: str) -> Self:
+    def set_by(cls, verdict: Verdict, setup: str, urls: Sequence[str]) -> Self:
         notes = verdict.diagnostics
         assert notes.season
-        facts = dict(facts_of(verdict))
+        facts = dict(facts_of(verdict), urls=tuple(urls))
         return cls(**facts, setup=setup, season_key=notes.season, peak_tflops=notes.peak_tflops)
 
     def mismatch(self, notes: Diagnostics) -> str | None:
@@ -41,6 +44,7 @@ class Standard(HostFacts):
             ("link", notes.link, self.link),
             ("sandbox", notes.sandbox, self.sandbox),
             ("image", _tag(notes.image), _tag(self.image)),
+            ("software", notes.software, self.software),
         ):
             if found != wanted:
                 return plain(f"Its {what} is {found}, and the season's is {wanted}.", 400)
@@ -54,11 +58,15 @@ class Standard(HostFacts):
             return mismatch
         if not verdict.success:
             return plain(f"It failed the known file: {verdict.error_code}.", 100)
-        rate, usual = facts_of(verdict).link_bytes_per_second, self.link_bytes_per_second
+        return self.drift(facts_of(verdict), tolerance)
+
+    def drift(self, facts: HostFacts, tolerance: float) -> str | None:
+        """How a host's speed differs from the season's, in words for the public."""
+        rate, usual = facts.link_bytes_per_second, self.link_bytes_per_second
         throttled = self.link != "unthrottled"
         if throttled and rate and usual and max(rate / usual, usual / rate) > _LINK_FACTOR:
             return f"Its link carries {rate / 1e6:,.1f} MB/s, and the season's {usual / 1e6:,.1f}."
-        seconds, usual = verdict.wall_time_seconds, self.known_file_seconds
+        seconds, usual = facts.known_file_seconds or 0, self.known_file_seconds
         if usual and abs(seconds - usual) > max(tolerance * usual, _TIMING_NOISE_SECONDS):
             return f"The known file took {seconds:.1f} s, and the standard is {usual:.1f} s."
         return None
@@ -70,6 +78,7 @@ def facts_of(verdict: Verdict) -> HostFacts:
         hardware=notes.hardware,
         sandbox=notes.sandbox,
         image=notes.image,
+        software=notes.software,
         link=notes.link,
         link_bytes_per_second=notes.communication.get("bytes_per_second"),
         known_file_seconds=(verdict.success and verdict.wall_time_seconds) or None,

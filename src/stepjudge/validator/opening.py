@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from multiprocessing.pool import ThreadPool
+from statistics import median_high, median_low
 
 import sqlalchemy as sa
 
@@ -32,18 +33,18 @@ def find_standard(
 ) -> tuple[Standard, str | None]:
     """Also returns the address of the host that has just set it, if one has.
 
-    Remote hosts are asked only when the settings have changed. Otherwise a stray host that happened
-    to answer first after a restart would open a new season, and empty the leaderboard.
+    Remote hosts are asked only when the settings, or all of the URLs, have changed. Otherwise a
+    stray host that happened to answer first would open a new season, and empty the leaderboard.
     """
     known = known_file(hparams).sha256 if evaluator.remote else None
     settings = hparams.model_dump_json(exclude={"storage", "review"})
-    inputs = (RULES_VERSION, content_hash(), settings, known, sandbox, sorted(urls))
+    inputs = (RULES_VERSION, content_hash(), settings, known, sandbox)
     setup = hashlib.sha256(repr(inputs).encode()).hexdigest()
     with store.reading() as session:
         season = current_season(session)
         last = Standard.model_validate(season.standard) if season and season.standard else None
-    if evaluator.remote and last and last.setup == setup:
-        return last, None
+    if last and last.setup == setup and set(urls) & set(last.urls):
+        return last.model_copy(update={"urls": tuple(urls)}), None
 
     def examine(host: Host) -> Standard | Failure:
         log.info("Checking the benchmark and the sandbox on %s.", host.address)
@@ -55,15 +56,21 @@ def find_standard(
             if evaluator.remote:
                 log.warning("%s: %s: %s", host.address, failure.code, plain(failure.message))
             return failure
-        return Standard.set_by(verdict, setup)
+        return Standard.set_by(verdict, setup, urls)
 
-    return _choose(evaluator.hosts(), examine, last)
+    return _choose(evaluator.hosts(), examine, last, hparams.host_tolerance)
 
 
 def _choose(
-    hosts: Sequence[Host], examine: Callable[[Host], Standard | Failure], last: Standard | None
+    hosts: Sequence[Host],
+    examine: Callable[[Host], Standard | Failure],
+    last: Standard | None,
+    tolerance: float,
 ) -> tuple[Standard, str]:
-    """The first that can carry the season on, or else has its hardware, or else is fit at all."""
+    """The first that can carry the season on at its speed, since a slow one would put the rest out.
+
+    Failing that, the middling one of those that can carry it on, or have its hardware, or are fit.
+    """
 
     def results() -> Iterator[Standard | Failure]:
         yield examine(hosts[0])  # It usually settles the matter.
@@ -75,13 +82,21 @@ def _choose(
     for host, result in zip(hosts, results(), strict=False):
         if isinstance(result, Failure):
             failure = result
-        elif last is None or result.season_key == last.season_key:
+        elif last is None or (
+            result.season_key == last.season_key and not last.drift(result, tolerance)
+        ):
             return result, host.address
         else:
             fit.append((result, host.address))
-    if not fit:
+    if last is None or not fit:
         raise failure
-    return next((pair for pair in fit if last and pair[0].hardware == last.hardware), fit[0])
+    best = (
+        [pair for pair in fit if pair[0].season_key == last.season_key]
+        or [pair for pair in fit if pair[0].hardware == last.hardware]
+        or [pair for pair in fit if pair[0].hardware == fit[0][0].hardware]
+    )
+    times = [standard.known_file_seconds or 0 for standard, _ in best]
+    return best[min(times.index(median_low(times)), times.index(median_high(times)))]
 
 
 def _survey(sandbox: str, hparams: Hparams) -> Verdict:

@@ -80,17 +80,20 @@ def lose_others(session: Session, hosts: Iterable[int], now: datetime) -> None:
         report(session, judging.id, LOST, now)
 
 
-def give_up(session: Session, now: datetime, *, keep_place: bool) -> None:
-    """End every running judging without a verdict. Its submission waits again, and is not charged.
+def give_up(session: Session, now: datetime, *, keep_place: bool, host: int | None = None) -> None:
+    """End every running judging, or one host's. Its submission waits again, and is not charged.
 
     After a crash it goes to the back: if it was the cause, it must not block the others for good.
     """
-    for judging in session.scalars(running()).all():
+    ended = running() if host is None else running().filter_by(host=host)
+    for judging in session.scalars(ended).all():
         judging.state, judging.ended_at = "given_up", now
         submission = session.get_one(Submission, judging.submission)
         if judging.duel is None and not keep_place:
             submission.queued_at = now
-    for submission in session.scalars(sa.select(Submission).where(Submission.status.in_(RUNNING))):
+    idle = Submission.number.not_in(running().with_only_columns(Judging.submission))
+    left = sa.select(Submission).where(Submission.status.in_(RUNNING), idle)
+    for submission in session.scalars(left):
         submission.status, submission.updated_at = Status.PENDING, now
 
 

@@ -5,9 +5,10 @@ import secrets
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
+from sqlalchemy.orm import Session
 
 from stepjudge.contract.errors import Failure, HostError
 from stepjudge.contract.hparams import Hparams
@@ -15,11 +16,11 @@ from stepjudge.contract.job import Job
 from stepjudge.contract.source import Source
 from stepjudge.contract.text import plain
 from stepjudge.contract.verdict import Verdict
-from stepjudge.contract.views import HostFacts
+from stepjudge.contract.views import HostState
 from stepjudge.store import models
 from stepjudge.store.models import utc_now
 from stepjudge.store.transactions import Store
-from stepjudge.validator import claims, queue, roster
+from stepjudge.validator import claims, queue, roster, suspicion
 from stepjudge.validator.evaluators.base import Host
 from stepjudge.validator.fitness import Standard, facts_of, known_job
 from stepjudge.validator.review import review_code
@@ -85,25 +86,45 @@ class Station:
     def _check(self, source: Source) -> None:
         charter, hparams = self.charter, self.charter.hparams
         job = known_job(source, hparams, str(charter.standard.sandbox))
+        with charter.store.reading() as session:
+            was_out = session.get_one(models.Host, self.number).state == HostState.OUT
+            if suspicion.has_faulted(session, self.number):
+                job = replace(job, seed=secrets.token_hex(16))  # So the reference runs too.
         try:
-            verdict = self.host.evaluate(secrets.token_hex(16), job, lambda phase: None)
-            facts, detail = facts_of(verdict), verdict.error
-            objection = charter.standard.objection(verdict, hparams.host_tolerance)
+            verdict, objection = self._examine(job)
+            if was_out and not objection:  # Trying often, it would some time pass once by chance.
+                verdict, objection = self._examine(job)
         except Failure as failure:
-            if failure.code in _SILENCE:
-                self._lose(failure)
-                return
-            facts, detail = HostFacts(), failure.message
-            objection = plain(f"It refused the known file: {failure.code}.", 100)
+            self._lose(failure)
+            return
+
+        def record(session: Session) -> None:
+            if objection:
+                miscomputes = verdict.exit_code == 1
+                for identity in suspicion.make_amends(
+                    session, self.number, miscomputes=miscomputes
+                ):
+                    log.warning("%s, which %s rejected, will be judged again.", identity, self)
+            facts = facts_of(verdict)
+            roster.record_check(session, self.number, facts, objection, hparams, utc_now())
+
         if objection:
-            log.warning("%s is out. %s %s", self, objection, plain(detail or ""))
+            log.warning("%s is out. %s %s", self, objection, plain(verdict.error or ""))
         else:
             log.info("%s passed its check.", self)
-        charter.store.insist(
-            lambda session: roster.record_check(
-                session, self.number, facts, objection, hparams, utc_now()
-            )
-        )
+        charter.store.insist(record)
+
+    def _examine(self, job: Job) -> tuple[Verdict, str | None]:
+        """The known file's verdict, and any objection to it. It raises if the host is silent."""
+        try:
+            verdict = self.host.evaluate(secrets.token_hex(16), job, lambda phase: None)
+        except Failure as failure:
+            if failure.code in _SILENCE:
+                raise
+            refused = Verdict(error=failure.message)
+            return refused, plain(f"It refused the known file: {failure.code}.", 100)
+        tolerance = self.charter.hparams.host_tolerance
+        return verdict, self.charter.standard.objection(verdict, tolerance)
 
     def _judge(self, work: claims.Assignment) -> None:
         charter, store = self.charter, self.charter.store
@@ -130,14 +151,20 @@ class Station:
         self._report(work, verdict)
 
     def _report(self, work: claims.Assignment, verdict: Verdict) -> None:
-        store, subject = self.charter.store, f"{work.submission_id} on {self}"
-        if verdict.exit_code > 1:
+        subject, faulted = f"{work.submission_id} on {self}", verdict.exit_code > 1
+        if faulted:
             log.warning("%s: %s: %s", subject, verdict.error_code, plain(verdict.error or ""))
-            if self.charter.known_file:
-                store.insist(lambda session: roster.doubt(session, self.number, utc_now()))
         else:
             log.info("%s: %s.", subject, verdict.error_code or f"MFU {verdict.mfu:.2f}%")
-        store.insist(lambda session: queue.report(session, work.judging, verdict, utc_now()))
+
+        def record(session: Session) -> None:
+            queue.report(session, work.judging, verdict, utc_now())
+            if self.charter.known_file is None or verdict.success:
+                return
+            if faulted or suspicion.fails_everyone(session, self.number):
+                roster.doubt(session, self.number, utc_now())
+
+        self.charter.store.insist(record)
 
     def _lose(self, failure: Failure) -> None:
         """The failure's text may have the host's address, so only the log gets it."""

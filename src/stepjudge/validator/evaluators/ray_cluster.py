@@ -19,6 +19,7 @@ from stepjudge.validator.worker.actor import WorkerActor
 from stepjudge.validator.worker.messages import Order, Progress
 
 _NAMESPACE = "stepjudge"
+_ACTOR = ray.remote(WorkerActor)  # Once: the head keeps every class that it is sent.
 
 
 class RayCluster:
@@ -96,4 +97,4 @@ class RayHost(RemoteHost):
             "max_concurrency": 4,  # A dead daemon's call may still be held.
             "scheduling_strategy": NodeAffinitySchedulingStrategy(identity, soft=False),
         }
-        return ray.remote(WorkerActor).options(**options).remote()
+        return _ACTOR.options(**options).remote()

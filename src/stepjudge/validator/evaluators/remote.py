@@ -18,8 +18,6 @@ T = TypeVar("T")
 
 CALL_SECONDS = HOLD_SECONDS + 15
 _BUSY_SECONDS = 1
-# For what the judge's own deadlines don't cover: fetching assets, and starting sandboxes.
-_SPARE_SECONDS = 3 * 3600
 
 
 class RemoteHost(Host):
@@ -39,10 +37,9 @@ class RemoteHost(Host):
 
     def evaluate(self, job_id: str, job: Job, on_phase: OnPhase) -> Verdict:
         hparams, seen = job.hparams, ""
-        # The file's run, the reference and the calibration run each have an eval_timeout.
-        allowed = 3 * hparams.eval_timeout + hparams.ready_timeout + _SPARE_SECONDS
-        deadline = time.monotonic() + allowed
         order, posted = Order.of(job_id, job), False
+        allowed = order.allowed_seconds + hparams.host_timeout  # The worker gives up first.
+        deadline = time.monotonic() + allowed
         while time.monotonic() < deadline:
             if posted := posted or self._offer(order, hparams.host_timeout):
                 progress = _persist(partial(self.progress, job_id, seen), hparams.host_timeout)

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from queue import SimpleQueue
@@ -25,6 +26,11 @@ class JudgeProcess:
 
     def run(self, order: Order) -> Iterator[Progress]:
         """The last that it yields has a verdict."""
+        started = time.monotonic()
+        # A judge that hangs would leave its host busy for good.
+        limit = threading.Timer(order.allowed_seconds, lambda: self._child.kill())
+        limit.daemon = True
+        limit.start()
         try:
             if self._child.poll() is not None and not self._closed:
                 self._child = _spawn()
@@ -39,6 +45,10 @@ class JudgeProcess:
         except (OSError, ValueError) as error:
             self._end()
             cause = type(error).__name__
+        finally:
+            limit.cancel()
+        if time.monotonic() - started >= order.allowed_seconds:
+            cause = f"it gave no verdict in {order.allowed_seconds:.0f} s"
         failure = HostError("judge_failed", f"The judge's process failed: {cause}.")
         yield Progress.ended(Verdict(seed=order.job.seed).failed(failure))
 

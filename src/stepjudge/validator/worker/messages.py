@@ -14,6 +14,8 @@ from stepjudge.contract.views import Health
 
 HOLD_SECONDS = 5
 """How long a worker holds a question about a job that has nothing new."""
+# For what the judge's own deadlines don't cover: fetching assets, and starting sandboxes.
+_SPARE_SECONDS = 3 * 3600
 
 
 class Order(BaseModel):
@@ -30,6 +32,11 @@ class Order(BaseModel):
         private = {"storage", "review", "known_file", "notes", *unused_keys(job.hparams)}
         hparams = parse_hparams(job.hparams.model_dump(mode="json", exclude=private), "the job")
         return cls(job_id=job_id, job=replace(job, hparams=hparams))
+
+    @property
+    def allowed_seconds(self) -> float:
+        """The file's run, the reference and the calibration run each have an eval_timeout."""
+        return 3 * self.job.hparams.eval_timeout + self.job.hparams.ready_timeout + _SPARE_SECONDS
 
     @classmethod
     def parse(cls, text: str | bytes) -> Self:

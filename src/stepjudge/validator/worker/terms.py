@@ -53,10 +53,11 @@ class Terms:
         asked = job.hparams
         offered = min(self._benchmarks, key=lambda own: len(list(_excesses(asked, own))))
         if keys := list(_excesses(asked, offered)):
+            needed = "--hparams rehearsal" if job.mode == "rehearse" else "the same --hparams"
             raise ConfigError(
                 "not_allowed",
                 f"This worker doesn't allow the job's {', '.join(keys)}. "
-                "Its operator can start it with the same --hparams.",
+                f"Its operator can start it with {needed}.",
             )
         if job.sandbox not in ("auto", sandbox := self._sandbox_for(asked.device)):
             raise ConfigError("not_allowed", f"This worker judges only in the {sandbox} sandbox.")
