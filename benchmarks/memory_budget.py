@@ -61,9 +61,9 @@ def chunked_loss(rows):
 trusted = hparams.reference.micro_batch_tokens // length
 rows = 2**30 // row_logits  # The starter files' LOGITS_BUDGET.
 sharded, split_rows = total / ranks, hparams.benchmark_batch_size / ranks
-# The first stage is the fullest: it has the embedding, and a micro-batch in flight for each stage.
+# The first stage is the fullest: it has the embedding, and 2 pp − 1 micro-batches in flight.
 stage, half = (balance(layers, head_cost(model, length), pp, 1)[0] for pp in (ranks, 2))
-in_pipeline = (ranks + 1) * length * stage * saved  # One more, for the deferred weight gradients.
+in_pipeline = 2 * ranks * length * stage * saved  # One more, for the deferred weight gradients.
 tp, mixed = ends + layers * layer / ranks, ends + layers * layer / 2
 budgets = {
     "reference": (sharded, gathered(FP32), chunked_loss(trusted), activations(trusted)),

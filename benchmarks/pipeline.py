@@ -73,7 +73,7 @@ def race(rounds, steps, width):
 
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--rounds", type=int, default=9)
 parser.add_argument("--steps", type=int, default=8)
 parser.add_argument("--width", type=int, default=1, help="widen the model this many times")
 args = parser.parse_args()
@@ -86,16 +86,18 @@ def ratio(name, other):
     return median(scores[name] / scores[other] for scores in rounds)
 
 
+def share_of_limit(name):
+    return min(ratio(name, PLAIN), ratio(name, TUNED))
+
+
 for name in rounds[0]:
     scores = [scores[name] for scores in rounds]
     print(
         f"{name}: MFU {median(scores):.1f}% ({min(scores):.1f} to {max(scores):.1f}), "
-        f"{ratio(name, PLAIN):.0%} of plain trainers, {ratio(name, TUNED):.0%} of tuned ones"
+        f"{share_of_limit(name):.0%} of the limit"
     )
 targets = Targets()
 stock = [name for name in rounds[0] if name.startswith("stock")]
 targets.hold("train_pp.py / the best stock 1F1B", min(ratio(OURS, name) for name in stock), low=1.2)
-targets.hold(
-    "train_pp.py / the faster limit", min(ratio(OURS, PLAIN), ratio(OURS, TUNED)), low=0.85
-)
+targets.hold("train_pp.py / the limit", share_of_limit(OURS), low=0.85)
 targets.exit()

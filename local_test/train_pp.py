@@ -4,10 +4,11 @@ through the stages. The last stage has the output head, so it gets fewer layers.
 Over the link: one activation forward and its gradient back, per micro-batch and stage boundary.
 No weights travel, so a slow link hardly matters. The cost is idle time while the pipeline fills
 and drains. The zero-bubble schedule shortens that: a stage sends its input's gradient back first,
-and computes its weights' gradients when it would otherwise wait.
+and computes its weights' gradients when it would otherwise wait. In its H2 form, a stage also runs
+forward passes ahead until its first gradient is back.
 
-Production needs about 33 GB on the fullest GPU, by arithmetic: 22 of weights, gradients and AdamW
-state, and 11 for the activations and gradients in flight.
+Production needs about 39 GB on the fullest GPU, by arithmetic: 22 of weights, gradients and AdamW
+state, and 17 for the activations and gradients in flight.
 """
 
 from functools import cache
@@ -34,7 +35,7 @@ def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
         model,
         make_groups(device),
         batches[0][:, :-1].shape,
-        schedule="zero_bubble",
+        schedule="zero_bubble_h2",
         micro_batch_tokens=MICRO_BATCH_TOKENS,
     )
     # A stage keeps only a few micro-batches' activations, so it needn't compute them twice.

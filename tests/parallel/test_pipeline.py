@@ -20,7 +20,7 @@ from tests.parallel.oracle import (
     whole,
 )
 
-SCHEDULES = ("1f1b", "interleaved", "zero_bubble")
+SCHEDULES = ("1f1b", "interleaved", "zero_bubble", "zero_bubble_h2")
 TIED = {"tie_word_embeddings": True}
 DENSE = {"num_dense_layers": 4}
 LENGTH = 7
@@ -72,7 +72,11 @@ def test_two_tied_stages_match_one_process(rank, dtype, schedule, axis):
     assert seen.count(("allreduce", groups.embedding)) == 1
 
 
-@cases("schedule, rows", [SCHEDULES, (1, 3, 8)], quick=[("1f1b", 3), ("zero_bubble", 3)])
+@cases(
+    "schedule, rows",
+    [SCHEDULES, (1, 3, 8)],
+    quick=[("1f1b", 3), ("zero_bubble", 3), ("zero_bubble_h2", 3), ("zero_bubble_h2", 8)],
+)
 def test_four_stages_with_fewer_and_more_micro_batches(rank, schedule, rows):
     groups, model = groups_of(pp=4), make_model(num_hidden_layers=7, **TIED)
     pipeline, seen = compare(model, groups, rows, schedule=schedule)
@@ -81,6 +85,24 @@ def test_four_stages_with_fewer_and_more_micro_batches(rank, schedule, rows):
     assert len(pipeline.layers_per_stage) == (8 if schedule == "interleaved" else 4)
     reduced = [group for name, group in seen if name == "allreduce"]
     assert reduced == ([groups.embedding] if rank in (0, 3) else [])
+
+
+def test_h2_runs_ahead_by_as_much_as_a_gradient_takes_to_come_back(rank):
+    model, passes = make_model(), []
+    pipeline = Pipeline(
+        model,
+        groups_of(pp=4),
+        (8, LENGTH),
+        schedule="zero_bubble_h2",
+        micro_batch_tokens=1,
+        layers_per_stage=[1] * 4,
+    )
+    mlp = model.model.layers[rank].mlp
+    mlp.register_forward_hook(lambda *_: passes.append("F"))
+    mlp.register_full_backward_hook(lambda *_: passes.append("B"))
+    pipeline.step(*masked_batch(8, LENGTH))
+    ahead = (7, 5, 3, 1)[rank]
+    assert "".join(passes) == "F" * ahead + "BF" * (8 - ahead) + "B" * ahead
 
 
 @pytest.mark.slow
@@ -136,8 +158,9 @@ def test_the_head_is_counted_and_other_stages_weights_are_freed(rank):
 @pytest.mark.parametrize(
     ("config", "options", "message"),
     [
-        ({}, {"schedule": "gpipe"}, "one of 1f1b, interleaved, zero_bubble, not 'gpipe'"),
+        ({}, {"schedule": "gpipe"}, "one of 1f1b, interleaved, zero_bubble, .*, not 'gpipe'"),
         ({}, {"stages_per_rank": 2}, "1f1b has one stage per rank"),
+        ({}, {"schedule": "zero_bubble_h2", "stages_per_rank": 2}, "h2 has one stage per rank"),
         ({}, {"schedule": "interleaved"}, "4 layers and a head can't fill 8 stages"),
         ({}, {"micro_batch_tokens": 0}, "micro_batch_tokens must be an integer of at least 1"),
         ({}, {"layers_per_stage": [2, 2]}, "must be 4 counts that add up to 4"),

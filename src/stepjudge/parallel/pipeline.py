@@ -78,7 +78,8 @@ class Pipeline:
         size = (rows // self.micro_batches, tokens, model.config.hidden_size)
         hidden = torch.empty(size, dtype=dtype, device="meta", requires_grad=True)
         index = torch.empty(1, dtype=torch.int64, device="meta")
-        deferred = defer_weight_gradients(model.modules()) if schedule == "zero_bubble" else None
+        defers = schedule.startswith("zero_bubble")
+        deferred = defer_weight_gradients(model.modules()) if defers else None
         runners = [
             PipelineStage(
                 stage,

@@ -5,10 +5,11 @@ from typing import Any, Literal, get_args
 
 from torch import Tensor
 from torch.distributed import pipelining
+from torch.distributed.pipelining.schedules import _Action, _ComputationType
 
 from stepjudge.parallel.groups import require_count
 
-Schedule = Literal["1f1b", "interleaved", "zero_bubble"]
+Schedule = Literal["1f1b", "interleaved", "zero_bubble", "zero_bubble_h2"]
 
 
 def count_stages_per_rank(schedule: Schedule, asked: int | None) -> int:
@@ -17,8 +18,8 @@ def count_stages_per_rank(schedule: Schedule, asked: int | None) -> int:
     if asked is None:
         return 2 if schedule == "interleaved" else 1
     require_count("stages_per_rank", asked)
-    if schedule == "1f1b" and asked > 1:
-        raise ValueError(f"1f1b has one stage per rank. For {asked}, use interleaved.")
+    if schedule in ("1f1b", "zero_bubble_h2") and asked > 1:
+        raise ValueError(f"{schedule} has one stage per rank. For {asked}, use interleaved.")
     return asked
 
 
@@ -45,6 +46,28 @@ def make_schedule(
     elif schedule == "interleaved":
         kind = pipelining.ScheduleInterleaved1F1B
     else:
-        kind = pipelining.ScheduleInterleavedZeroBubble
+        kind = pipelining.ScheduleInterleavedZeroBubble if schedule == "zero_bubble" else _H2
     # The loss is already a share of the whole step's mean.
     return kind(stages[0] if schedule == "1f1b" else stages, micro_batches, loss, scale_grads=False)
+
+
+class _H2(pipelining.ScheduleInterleavedZeroBubble):
+    """ZB-H2 of Qi et al., "Zero Bubble Pipeline Parallelism". Only the order of work is new.
+
+    A stage runs forward passes until its first gradient can be back, and keeps enough weight
+    gradients for the end of the step to last until the next step's first input comes.
+    """
+
+    def _calculate_single_rank_operations(self, rank: int) -> list[_Action | None]:
+        count, ahead = self._n_microbatches, 2 * (self.pp_group_size - rank) - 1
+        lags = (
+            (_ComputationType.BACKWARD_INPUT, ahead),
+            (_ComputationType.FORWARD, 0),
+            (_ComputationType.BACKWARD_WEIGHT, ahead + 2 * rank),
+        )
+        return [
+            _Action(rank, kind, turn - lag)
+            for turn in range(count + ahead + 2 * rank)
+            for kind, lag in lags
+            if 0 <= turn - lag < count
+        ]
