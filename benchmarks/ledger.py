@@ -1,6 +1,6 @@
 """What the ledger costs. The same ranks train with it and without it, in turns.
 
-    torchrun --standalone --nproc-per-node 4 benchmarks/ledger.py [--pairs 60] [ddp fsdp ...]
+    torchrun --standalone --nproc-per-node 4 benchmarks/ledger.py [--pairs 100] [ddp fsdp ...]
 
 The link is unthrottled, which is the ledger's worst case.
 """
@@ -23,7 +23,7 @@ from stepjudge.ranks.recorder import recording
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("names", nargs="*", default=["ddp", "fsdp", "tp", "mixed", "pp"])
-parser.add_argument("--pairs", type=int, default=60)
+parser.add_argument("--pairs", type=int, default=100)
 args = parser.parse_args()
 hparams = json.loads((ROOT / "hparams/cpu.json").read_text()) | {"eval_steps": 2}
 

@@ -85,6 +85,8 @@ def traced(x):
 def broken_up(x):
     x = x + 1
     dist.broadcast(x, 0, async_op=True).wait()
+    rank = dist.get_rank()
+    dist.recv(x, rank - 1) if rank % 2 else dist.isend(x, rank + 1).wait()
     return x * 2
 """
 
@@ -95,4 +97,4 @@ def test_compiled_code_runs_under_the_hooks_and_its_calls_count_once():
     verdict = judge(submission(calls, top=COMPILED))
     assert verdict.success, verdict.error
     own = [(r.operation, r.calls, r.bytes) for r in verdict.diagnostics.ledger if r.rank == 1]
-    assert own == [("all_reduce", 1, 32), ("broadcast", 1, 16)]
+    assert own == [("all_reduce", 1, 32), ("broadcast", 1, 16), ("recv", 1, 16)]

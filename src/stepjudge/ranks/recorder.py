@@ -1,7 +1,7 @@
 """Noting every call to torch.distributed in the journal, whoever makes it.
 
 The hooks are in torch's dispatcher, which DDP's C++ reducer, FSDP, DTensor and compiled graphs all
-go through.
+go through. Sends and receives start in Python, and are caught there at half the cost.
 """
 
 import inspect
@@ -42,8 +42,12 @@ _OPERATORS = {
     Op.gather: ("gather_",),
     Op.scatter: ("scatter_",),
     Op.barrier: ("barrier",),
-    Op.send: ("send",),
-    Op.recv: ("recv_", "recv_any_source_"),
+}
+# ProcessGroup's methods, and the operators whose arguments they take.
+_MESSAGES = {
+    "send": ("send", Op.send),
+    "recv": ("recv_", Op.recv),
+    "recv_anysource": ("recv_any_source_", Op.recv),
 }
 # The payload is the first argument, except where that is only a part, or on the root alone.
 _SECOND_ARGUMENT = (Op.reduce_scatter, Op.all_to_all, Op.gather)
@@ -78,8 +82,8 @@ def recording(journal: Journal) -> Iterator[None]:
 
         def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
             original, opaque = getattr(owner, name), torch.compiler.disable(wrapper)
+            stack.callback(setattr, owner, name, inspect.getattr_static(owner, name))
             setattr(owner, name, lambda *args, **kwargs: opaque(original, *args, **kwargs))
-            stack.callback(setattr, owner, name, original)
 
         # The compiler never traces into a kernel, but it would compile the frames that one opens.
         skip = eval_frame._FrameAction.SKIP
@@ -93,6 +97,8 @@ def recording(journal: Journal) -> Iterator[None]:
                 plain.impl(name, call, _KEY.name, with_keyset=True)
         functional = stack.enter_context(torch.library._scoped_library("_c10d_functional", "IMPL"))
         functional.impl("wait_tensor", recorder.wait_tensor, _KEY.name, with_keyset=True)
+        for method, operator in _MESSAGES.items():
+            wrap(dist.ProcessGroup, method, recorder.messenger(_Operator(*operator)))
         wrap(dist.Work, "wait", recorder.wait_work)
         wrap(torch._C.Future, "wait", recorder.wait_future)
         wrap(c10d, "_new_process_group_helper", recorder.new_group)
@@ -116,7 +122,8 @@ class _Recorder:
         self._last_work: Any = None
 
     def call(self, operator: _Operator, keys: Any, *arguments: Any, **options: Any) -> Any:
-        if (entry := self._describe(operator, arguments)) is None:
+        group = dist.ProcessGroup.unbox(arguments[operator.group])
+        if (entry := self._describe(operator, group, arguments)) is None:
             return operator.overload.redispatch(keys & _BELOW, *arguments, **options)
         try:
             result = operator.overload.redispatch(keys & _BELOW, *arguments, **options)
@@ -126,11 +133,30 @@ class _Recorder:
         if self.journal.on_gpu and at is not None and at < len(arguments) and not arguments[at]:
             self._wait([entry], lambda: None)  # NCCL has put it on the calling stream.
         else:
-            self._expect(entry, result[-1] if type(result) is tuple else result)
-            # DTensor waits for a tensor, not for the work.
-            if operator.tag is None and (outputs := _flatten(arguments[0])):
+            boxed = result[-1] if type(result) is tuple else result
+            self._last_work = work = None if boxed is None else dist.Work.unbox(boxed)
+            self._expect(entry, work)
+            if work is not None and _called_by_the_engine():
+                # DDP waits in C++ when the backward pass ends. This runs just before that.
+                engine: Any = torch.autograd.Variable._execution_engine
+                engine.queue_callback(work.wait)
+            if outputs := _flatten(arguments[0]):  # DTensor waits for a tensor, not for the work.
                 self._by_storage[_storage(outputs[0])] = entry
         return result
+
+    def messenger(self, operator: _Operator) -> Callable[..., Any]:
+        def message(original: Any, group: Any, *given: Any, **options: Any) -> Any:
+            entry = self._describe(operator, group, (*given[:1], group, *given[1:]))
+            if entry is None:
+                return original(group, *given, **options)
+            try:
+                work = original(group, *given, **options)
+            finally:
+                self.journal.launched(entry)
+            self._expect(entry, work)
+            return work
+
+        return message
 
     def wait_work(self, original: Any, work: Any, *arguments: Any, **options: Any) -> Any:
         self._last_work = None
@@ -169,20 +195,21 @@ class _Recorder:
     def after_step(self, *_: Any) -> None:
         self.journal.launched(self._step)
 
-    def _describe(self, operator: _Operator, arguments: tuple[Any, ...]) -> Entry | None:
+    def _describe(self, operator: _Operator, on: Any, arguments: tuple[Any, ...]) -> Entry | None:
         """None for a call that moves nothing, or that torch is about to refuse."""
         op, tensors = operator.op, _flatten(arguments[operator.payload])
         try:
-            group = self._group_of(dist.ProcessGroup.unbox(arguments[operator.group]))
+            group, first = self._group_of(on), tensors[0]
             peer = NOBODY if operator.peer is None else group.ranks[arguments[operator.peer]]
-        except (LookupError, RuntimeError, ValueError):
+            # NCCL ignores tags.
+            tag = 0 if operator.tag is None or first.is_cuda else int(arguments[operator.tag])
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError):
             return None
-        if not tensors or (first := tensors[0]).is_meta:
+        if first.is_meta:
             return None
-        tag, elements = 0, first.numel() if len(tensors) == 1 else sum(t.numel() for t in tensors)
+        elements = first.numel() if len(tensors) == 1 else sum(t.numel() for t in tensors)
         channel: tuple[int, ...] = (group.id, group.members)
         if operator.tag is not None:
-            tag = 0 if first.is_cuda else arguments[operator.tag]  # NCCL ignores tags.
             channel += (op, peer, tag)
         self._numbers[channel] = number = self._numbers[channel] + 1
         elements *= len(group.ranks) if operator.from_each else operator.has_payload
@@ -197,16 +224,11 @@ class _Recorder:
             known = self._groups[name] = _group(str(WORLD) if world else name, ranks)
         return known
 
-    def _expect(self, entry: Entry, boxed: Any) -> None:
-        self._last_work = work = None if boxed is None else dist.Work.unbox(boxed)
+    def _expect(self, entry: Entry, work: Any) -> None:
         if work is None:  # NCCL gives one for a whole batch, later.
             self._batch.append(entry)
-            return
-        self._by_work[id(work)] = entry
-        if torch._C._current_graph_task_id() != -1 and _called_by_the_engine():
-            # DDP waits in C++ when the backward pass ends. This runs just before that.
-            engine: Any = torch.autograd.Variable._execution_engine
-            engine.queue_callback(work.wait)
+        else:
+            self._by_work[id(work)] = entry
 
     def _wait(self, entries: list[Entry], wait: Any, /, *arguments: Any, **options: Any) -> Any:
         self.journal.begin_wait(entries)
@@ -246,7 +268,9 @@ def _called_by_the_engine() -> bool:
 
     Reentrant checkpointing nests one for each layer. To wait at its end would spoil the overlap.
     """
-    caller = sys._getframe(2).f_back  # Above this are _expect and call.
+    if torch._C._current_graph_task_id() == -1:
+        return False
+    caller = sys._getframe(1).f_back
     if caller and caller.f_code.co_name != "_engine_run_backward":
         return False
     while caller and caller.f_code.co_filename != torch.autograd.function.__file__:
