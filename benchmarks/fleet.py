@@ -13,7 +13,7 @@ from statistics import median
 
 import httpx
 import numpy as np
-from harness import ROOT, STARTERS, Targets, fresh_home
+from harness import ROOT, STARTERS, Targets, error_of_median, fresh_home
 
 from stepjudge.contract.hparams_file import load_hparams
 from stepjudge.contract.job import Job
@@ -31,7 +31,7 @@ FORMS = ("http", "ray")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", choices=["dispatch", *FORMS], help="Dispatch, or one form's scaling.")
-parser.add_argument("--runs", type=int, default=6, help="For each host.")
+parser.add_argument("--runs", type=int, default=15, help="For each host.")
 args = parser.parse_args()
 if len(CORES) < 2 or args.runs < 5:
     parser.error("it needs two cores, and at least 5 runs")
@@ -126,7 +126,8 @@ def compare_remote_with_local(folder, targets):
         spread = f"{median(times):.2f} s ({min(times):.2f} to {max(times):.2f})"
         print(f"{form}: {spread}, {1000 * median(outside[form]):.0f} ms outside the judge's phases")
     for form in FORMS:
-        targets.hold(f"{form} / local", median(totals[form]) / median(totals["local"]), high=1.05)
+        ratios = [there / here for there, here in zip(totals[form], totals["local"], strict=True)]
+        targets.hold(f"{form} / local (± {error_of_median(ratios):.3f})", median(ratios), high=1.05)
 
 
 os.environ |= {"EVAL_AUTH_TOKEN": secrets.token_hex(16), "OPENBLAS_NUM_THREADS": "1"}
