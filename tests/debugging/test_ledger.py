@@ -75,6 +75,27 @@ def test_pairs_that_talk_on_the_world_group_get_a_warning():
     assert "ranks 0, 1 exchange messages on the world group" in verdict.diagnostics.notices[0]
 
 
+UNUSUAL = """
+x, world, ops = torch.ones(4), dist.group.WORLD, torch.ops._c10d_functional
+for _ in range(2):
+    dist.recv(x, rank - 1) if rank % 2 else dist.send(x, rank + 1)
+    if rank == 0:
+        world.send([x], dstRank=1, tag=0).wait()
+    elif rank == 2:
+        ops.wait_tensor(ops.isend(x, 3, 0, world.group_name))
+    else:
+        dist.recv(x, rank - 1)
+"""
+
+
+@slow
+def test_messages_count_once_however_they_are_sent():
+    verdict = judge(submission(UNUSUAL))
+    assert verdict.success, verdict.error
+    rows = [(r.rank, r.operation, r.calls, r.bytes) for r in verdict.diagnostics.ledger]
+    assert sorted(rows) == [(rank, ("send", "recv")[rank % 2], 4, 64) for rank in range(4)]
+
+
 COMPILED = """
 @torch.compile(backend="aot_eager", fullgraph=True)
 def traced(x):

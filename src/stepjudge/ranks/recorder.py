@@ -1,7 +1,7 @@
 """Noting every call to torch.distributed in the journal, whoever makes it.
 
 The hooks are in torch's dispatcher, which DDP's C++ reducer, FSDP, DTensor and compiled graphs all
-go through. Sends and receives start in Python, and are caught there at half the cost.
+go through. Sends and receives nearly always start in Python, and are caught there at half the cost.
 """
 
 import inspect
@@ -49,6 +49,7 @@ _MESSAGES = {
     "recv": ("recv_", Op.recv),
     "recv_anysource": ("recv_any_source_", Op.recv),
 }
+_FUNCTIONAL_MESSAGES = ("isend", "irecv", "batch_p2p_ops")
 # The payload is the first argument, except where that is only a part, or on the root alone.
 _SECOND_ARGUMENT = (Op.reduce_scatter, Op.all_to_all, Op.gather)
 _KEY = torch._C.DispatchKey.BackendSelect
@@ -77,8 +78,10 @@ class _Operator:
 
 @contextmanager
 def recording(journal: Journal) -> Iterator[None]:
-    recorder = _Recorder(journal)
     with ExitStack() as stack:
+        plain = stack.enter_context(torch.library._scoped_library("c10d", "IMPL"))
+        functional = stack.enter_context(torch.library._scoped_library("_c10d_functional", "IMPL"))
+        recorder = _Recorder(journal, plain)
 
         def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
             original, opaque = getattr(owner, name), torch.compiler.disable(wrapper)
@@ -87,18 +90,19 @@ def recording(journal: Journal) -> Iterator[None]:
 
         # The compiler never traces into a kernel, but it would compile the frames that one opens.
         skip = eval_frame._FrameAction.SKIP
-        for kernel in (_Recorder.call, _Recorder.wait_tensor):
+        for kernel in (_Recorder.call, _Recorder.wait_tensor, _Recorder.functional_message):
             strategy = eval_frame._FrameExecStrategy(skip, skip)
             eval_frame.set_code_exec_strategy(kernel.__code__, strategy)
-        plain = stack.enter_context(torch.library._scoped_library("c10d", "IMPL"))
         for op, names in _OPERATORS.items():
             for name in names:
-                call = partial(recorder.call, _Operator(name, op))
-                plain.impl(name, call, _KEY.name, with_keyset=True)
-        functional = stack.enter_context(torch.library._scoped_library("_c10d_functional", "IMPL"))
+                recorder.hook(name, op)
         functional.impl("wait_tensor", recorder.wait_tensor, _KEY.name, with_keyset=True)
+        for name in _FUNCTIONAL_MESSAGES:
+            if packet := getattr(torch.ops._c10d_functional, name, None):
+                call = partial(recorder.functional_message, packet.default)
+                functional.impl(name, call, _KEY.name, with_keyset=True)
         for method, operator in _MESSAGES.items():
-            wrap(dist.ProcessGroup, method, recorder.messenger(_Operator(*operator)))
+            wrap(dist.ProcessGroup, method, partial(recorder.message, _Operator(*operator)))
         wrap(dist.Work, "wait", recorder.wait_work)
         wrap(torch._C.Future, "wait", recorder.wait_future)
         wrap(c10d, "_new_process_group_helper", recorder.new_group)
@@ -110,8 +114,9 @@ def recording(journal: Journal) -> Iterator[None]:
 
 
 class _Recorder:
-    def __init__(self, journal: Journal) -> None:
-        self.journal = journal
+    def __init__(self, journal: Journal, library: Any) -> None:
+        self.journal, self._library = journal, library
+        self._messages_hooked = False
         self._groups: dict[str, _Group] = {}
         self._numbers: defaultdict[tuple[int, ...], int] = defaultdict(int)
         self._by_work: dict[int, Entry] = {}
@@ -144,19 +149,37 @@ class _Recorder:
                 self._by_storage[_storage(outputs[0])] = entry
         return result
 
-    def messenger(self, operator: _Operator) -> Callable[..., Any]:
-        def message(original: Any, group: Any, *given: Any, **options: Any) -> Any:
+    def message(
+        self, operator: _Operator, original: Any, group: Any, *given: Any, **options: Any
+    ) -> Any:
+        if options:
+            self._hook_messages()
+        entry = None
+        if not self._messages_hooked:
             entry = self._describe(operator, group, (*given[:1], group, *given[1:]))
-            if entry is None:
-                return original(group, *given, **options)
-            try:
-                work = original(group, *given, **options)
-            finally:
-                self.journal.launched(entry)
-            self._expect(entry, work)
-            return work
+        if entry is None:
+            return original(group, *given, **options)
+        try:
+            work = original(group, *given)
+        finally:
+            self.journal.launched(entry)
+        self._expect(entry, work)
+        return work
 
-        return message
+    def functional_message(self, overload: Any, keys: Any, *arguments: Any, **options: Any) -> Any:
+        self._hook_messages()
+        return overload.redispatch(keys & _BELOW, *arguments, **options)
+
+    def hook(self, name: str, op: Op) -> None:
+        call = partial(self.call, _Operator(name, op))
+        self._library.impl(name, call, _KEY.name, with_keyset=True)
+
+    def _hook_messages(self) -> None:
+        """From now on the dispatcher catches them, since this file sends in an unusual way."""
+        if not self._messages_hooked:
+            self._messages_hooked = True
+            for operator in _MESSAGES.values():
+                self.hook(*operator)
 
     def wait_work(self, original: Any, work: Any, *arguments: Any, **options: Any) -> Any:
         self._last_work = None
