@@ -176,6 +176,14 @@ def test_bad_options_are_named(rank, config, options, message):
         Pipeline(make_model(**config), groups_of(pp=4), **{"shape": (4, LENGTH)} | options)
 
 
+def test_cutting_a_model_calls_none_of_its_modules(rank):
+    model, called = make_model(), []
+    for module in model.modules():
+        module.register_forward_pre_hook(lambda module, *_: called.append(module))
+    Pipeline(model, groups_of(pp=4), (4, LENGTH))
+    assert called == []
+
+
 def test_misuse_is_named(rank):
     model, groups = make_model(), groups_of(tp=2, pp=2)
     with pytest.raises(ValueError, match=r"call tensor_parallel\(model, groups\) first"):

@@ -78,11 +78,12 @@ def _attend(
 def _window(attention: Any, zigzag: Zigzag) -> int | None:
     """Some models put it only into a mask, and none is made for a Zigzag."""
     config = attention.config
+    window: int | None = getattr(config, "sliding_window", None)
     if kinds := getattr(config, "layer_types", None):
         kind = kinds[attention.layer_idx]
         if kind == "chunked_attention" and config.attention_chunk_size < zigzag._length:
             raise ValueError("context_parallel has no chunked attention.")
-        slides = kind == "sliding_attention"
-    else:
-        slides = hasattr(inspect.getmodule(type(attention)), "create_sliding_window_causal_mask")
-    return getattr(config, "sliding_window", None) if slides else None
+        return window if kind == "sliding_attention" else None
+    if window and hasattr(inspect.getmodule(type(attention)), "create_sliding_window_causal_mask"):
+        return window
+    return None

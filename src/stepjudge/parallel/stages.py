@@ -84,6 +84,9 @@ def _require_nothing_between_layers(model: Any) -> None:
     like = model.lm_head.weight
     hidden = torch.arange(2 * model.config.hidden_size, device=like.device).to(like.dtype)
     hidden, empty = hidden.view(1, 2, -1), Stage(model.model, range(0), False, {}).body
+    for name, child in list(empty.named_children()):
+        if name.startswith("rotary"):  # A file may have made it remember its first answer.
+            setattr(empty, name, Elsewhere(child))
     output = empty.forward(inputs_embeds=hidden.clone(), use_cache=False).last_hidden_state
     if not torch.equal(output, hidden):
         raise ValueError(

@@ -68,8 +68,7 @@ def _heads_are_independent(attention: Any) -> bool:
     """Any weight but the projections and a norm of one head may mix them, as in OLMo 2."""
     projections = (*_COLUMNS["self_attn"], _ROWS["self_attn"])
     return all(
-        name.startswith(projections)
-        or (name.startswith(("q_", "k_")) and weight.shape == (attention.head_dim,))
+        name.startswith(projections) or ("norm" in name and weight.shape == (attention.head_dim,))
         for name, weight in attention.named_parameters()
     )
 
