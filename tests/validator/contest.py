@@ -11,6 +11,7 @@ from stepjudge.api.hosts import current_jobs, describe_hosts
 from stepjudge.contract.errors import HostError, SubmissionError
 from stepjudge.contract.source import Source
 from stepjudge.contract.verdict import Check, Diagnostics, Verdict
+from stepjudge.judge.release import release_hash
 from stepjudge.store.models import utc_now
 from stepjudge.validator import admin, intake, miners
 from stepjudge.validator.daemon import Daemon
@@ -68,6 +69,7 @@ class ScriptedHost(Host):
 
     def check(self, rules):
         usual = {"hardware": "Xeon", "sandbox": "bubblewrap", "link": rules.link}
+        usual["software"] = f"torch 2.13, {release_hash()}"
         notes = usual | self.known
         notes["peak_tflops"] = rules.mfu.cpu_peak_tflops or notes.get("peak_tflops")
         key = f"{self.contest.season} {notes['hardware']} {float(notes['peak_tflops'] or 0)}"

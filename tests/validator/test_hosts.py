@@ -5,7 +5,8 @@ import threading
 import pytest
 
 from stepjudge.contract.errors import ConfigError, HostError, SubmissionError
-from stepjudge.store.models import Judging, Season
+from stepjudge.judge.release import release_hash
+from stepjudge.store.models import Draw, Judging, Season
 from tests.support import wait_for
 from tests.validator.contest import ScriptedHost, crashed, host_fault, scored, sqlite_only, wrong
 
@@ -72,7 +73,7 @@ def test_a_run_goes_to_the_free_host_that_has_its_reference(contest, fleet):
         ({"link": "unthrottled"}, "Its link is unthrottled"),
         ({"sandbox": "process"}, "Its sandbox is process"),
         ({"image": "old@id"}, "Its image is old, and the season's is tag."),
-        ({"software": "torch 2.9"}, "Its software is torch 2.9, and the season's is torch 2.13."),
+        ({"software": "torch 2.9"}, "Its software is torch 2.9, and the season's is torch 2.13"),
         ({"season": "other corpus"}, "Its copy of the benchmark"),
         (rate(900), "Its link carries 900.0 MB/s, and the season's 25.0."),
         (rate(5), "Its link carries 5.0 MB/s"),
@@ -82,7 +83,7 @@ def test_a_run_goes_to_the_free_host_that_has_its_reference(contest, fleet):
     ],
 )
 def test_a_host_that_differs_from_the_season_is_out(contest, found, reason):
-    usual = {"image": "tag@id", "software": "torch 2.13", **rate(25)}
+    usual = {"image": "tag@id", **rate(25)}
     odd = ScriptedHost(contest, "odd", **usual | found)
     contest.open("fleet", [ScriptedHost(contest, "usual", **usual), odd], **SHAPED)
     contest.submit("ada")
@@ -106,6 +107,7 @@ def test_the_known_file_runs_periodically_and_a_mended_host_returns(contest, fle
     assert contest.idle(host) and len(host.checks) == 2
     contest.pass_time(30)
     assert contest.play(10, on=host) == ["ada"] and len(host.checks) == 4
+    assert host.checks[0].seed == host.checks[1].seed != host.checks[2].seed
 
 
 @sqlite_only
@@ -128,6 +130,7 @@ def test_one_lucky_run_does_not_bring_a_host_back(contest, fleet, monkeypatch):
     [
         ({}, []),
         ({"seconds": 40}, ["ada", "bob"]),
+        ({"failure": SubmissionError("timeout", "It is slow.")}, ["ada", "bob"]),
         ({"failure": SubmissionError("weight_mismatch", "It is off.")}, ["ada", "bob", "cy"]),
     ],
 )
@@ -147,6 +150,33 @@ def test_a_host_that_rejects_everyone_is_checked_and_if_unfit_its_rejections_are
     if requeued:
         contest.play(10, 10, on=fleet[1])
         assert contest.view(files["ada"]).final_score == 10
+        # The references of the old seeds may be as wrong as the host that cached them.
+        assert len(contest.rows(Draw)) == len(files) + ("cy" in requeued)
+
+
+@sqlite_only
+def test_a_crash_on_an_unfit_host_does_not_count_in_a_round_that_goes_on(contest, fleet):
+    for name in ("ada", "bob"):
+        contest.enter(name, wrong(), on=fleet[0])
+    cy = contest.enter("cy", crashed(), on=fleet[0])
+    fleet[0].known["seconds"] = 40
+    assert contest.idle(fleet[0])
+    assert contest.play(30, 10, on=fleet[1]) == ["cy", "cy"] and contest.idle(fleet[1])
+    assert contest.view(cy).final_score == 10
+
+
+@pytest.mark.parametrize("unfit", [False, True])
+def test_a_title_rerun_that_an_unfit_host_spoiled_is_played_again(contest, fleet, unfit):
+    first, second = fleet
+    contest.enter("holder", 50, 50, on=first)
+    contest.enter("rival", 60, 60, on=second)
+    contest.play(50, 60, 50, crashed(), on=first)
+    assert contest.ranking() == ["holder", "rival"] and states(contest)[0] == "checking"
+    first.known = {"seconds": 40} if unfit else {}
+    assert contest.idle(first)
+    if unfit:
+        contest.play(50, 60, 60, 50, on=second)
+    assert contest.idle(second) and contest.ranking()[0] == ("rival" if unfit else "holder")
 
 
 @sqlite_only
@@ -254,6 +284,14 @@ def test_new_settings_do_not_make_an_odd_host_the_standard(contest, fleet, times
     hosts = [ScriptedHost(contest, f"{seconds} s", seconds=seconds) for seconds in times]
     contest.open("fleet", hosts, notes="changed")
     assert contest.rows(Season)[-1].standard["known_file_seconds"] == standard
+
+
+@sqlite_only
+def test_the_standard_has_this_release_and_the_commonest_software(contest, fleet):
+    kinds = ["stale"] * 3 + [f"torch {n}, {release_hash()}" for n in (3, 4, 4)]
+    hosts = [ScriptedHost(contest, str(n), software=kind) for n, kind in enumerate(kinds)]
+    contest.open("fleet", hosts, notes="changed")
+    assert contest.rows(Season)[-1].standard["software"] == kinds[-1]
 
 
 @sqlite_only

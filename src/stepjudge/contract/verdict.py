@@ -46,7 +46,7 @@ class Diagnostics(BaseModel):
     season: str | None = None
     hardware: str | None = None
     software: str | None = None
-    """The versions that the ranks ran, and a hash of stepjudge's own code there."""
+    """The versions that the ranks ran, and a hash of stepjudge's own code."""
     peak_tflops: float | None = None
     """For each rank."""
     parameters: int | None = None

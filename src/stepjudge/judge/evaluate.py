@@ -28,10 +28,10 @@ from stepjudge.judge.measure import measure
 from stepjudge.judge.phases import OnPhase, Phases
 from stepjudge.judge.reader import Result, read_result
 from stepjudge.judge.reference import REFERENCE, Trainer, Trial
+from stepjudge.judge.release import release_hash
 from stepjudge.judge.session import Session
 from stepjudge.judge.traffic import metered
 from stepjudge.sandbox.choose import choose_link, choose_sandbox
-from stepjudge.sandbox.image import content_hash
 
 Screen = Callable[[Source, Hparams], Strategy]
 
@@ -124,7 +124,7 @@ def _started(bench: Bench, notes: Diagnostics, phase: Phases) -> Iterator[tuple[
             notes.ranked &= not (bench.hparams.device == "cuda" and bench.hparams.docker.share_gpu)
             session, hello = stack.enter_context(bench.launch(link))
             notes.hardware, notes.parameters = hello.hardware, hello.layout.parameters
-            notes.software = f"{hello.software}, stepjudge {content_hash()}"
+            notes.software = f"{hello.software}, stepjudge {release_hash()}"
             notes.peak_tflops = score.peak_tflops(bench, session, hello)
             notes.season = score.season(bench, link, hello.hardware, notes.peak_tflops)
             if len(session.ranks) > 1:

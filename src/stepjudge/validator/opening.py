@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from multiprocessing.pool import ThreadPool
-from statistics import median_high, median_low
+from statistics import median_high, median_low, mode
 
 import sqlalchemy as sa
 
@@ -16,7 +16,7 @@ from stepjudge.contract.job import RULES_VERSION
 from stepjudge.contract.text import plain
 from stepjudge.contract.verdict import Verdict
 from stepjudge.judge.evaluate import survey
-from stepjudge.sandbox.image import content_hash
+from stepjudge.judge.release import release_hash
 from stepjudge.store.models import Season
 from stepjudge.store.transactions import Store
 from stepjudge.validator.evaluators.base import Evaluator, Host
@@ -38,7 +38,7 @@ def find_standard(
     """
     known = known_file(hparams).sha256 if evaluator.remote else None
     settings = hparams.model_dump_json(exclude={"storage", "review"})
-    inputs = (RULES_VERSION, content_hash(), settings, known, sandbox)
+    inputs = (RULES_VERSION, release_hash(), settings, known, sandbox)
     setup = hashlib.sha256(repr(inputs).encode()).hexdigest()
     with store.reading() as session:
         season = current_season(session)
@@ -67,36 +67,52 @@ def _choose(
     last: Standard | None,
     tolerance: float,
 ) -> tuple[Standard, str]:
-    """The first that can carry the season on at its speed, since a slow one would put the rest out.
-
-    Failing that, the middling one of those that can carry it on, or have its hardware, or are fit.
-    """
+    """The first that is as the season was, or else a typical one. An odd one puts the rest out."""
 
     def results() -> Iterator[Standard | Failure]:
         yield examine(hosts[0])  # It usually settles the matter.
         with ThreadPool(len(hosts)) as pool:  # Unlike an executor's, its threads don't delay exit.
             yield from pool.imap(examine, hosts[1:])
 
-    fit = []
+    fit: dict[str, Standard] = {}
     failure: Failure = HostError("no_hosts", "The Ray cluster has no live node with CPUs.")
     for host, result in zip(hosts, results(), strict=False):
         if isinstance(result, Failure):
             failure = result
-        elif last is None or (
-            result.season_key == last.season_key and not last.drift(result, tolerance)
-        ):
+        elif _has_this_release(result) and (last is None or _is_like(result, last, tolerance)):
             return result, host.address
         else:
-            fit.append((result, host.address))
-    if last is None or not fit:
+            fit[host.address] = result
+    if not fit:
         raise failure
-    best = (
-        [pair for pair in fit if pair[0].season_key == last.season_key]
-        or [pair for pair in fit if pair[0].hardware == last.hardware]
-        or [pair for pair in fit if pair[0].hardware == fit[0][0].hardware]
-    )
-    times = [standard.known_file_seconds or 0 for standard, _ in best]
-    return best[min(times.index(median_low(times)), times.index(median_high(times)))]
+    address = _typical(fit, last)
+    return fit[address], address
+
+
+def _has_this_release(standard: Standard) -> bool:
+    return str(standard.software).endswith(release_hash())
+
+
+def _is_like(found: Standard, last: Standard, tolerance: float) -> bool:
+    same = (found.season_key, found.software) == (last.season_key, last.software)
+    return same and not last.drift(found, tolerance)
+
+
+def _typical(fit: dict[str, Standard], last: Standard | None) -> str:
+    """Of those that can carry the season on, if any can, the middling one of the commonest kind."""
+
+    def prefer(wanted: Callable[[Standard], bool]) -> dict[str, Standard]:
+        return {address: found for address, found in fit.items() if wanted(found)} or fit
+
+    if last:
+        fit = prefer(lambda found: found.season_key == last.season_key)
+        fit = prefer(lambda found: found.hardware == last.hardware)
+    fit = prefer(_has_this_release)
+    usual = mode((found.hardware, found.software) for found in fit.values())
+    fit = prefer(lambda found: (found.hardware, found.software) == usual)
+    times = {address: found.known_file_seconds or 0 for address, found in fit.items()}
+    middle = median_low(times.values()), median_high(times.values())
+    return next(address for address, seconds in times.items() if seconds in middle)
 
 
 def _survey(sandbox: str, hparams: Hparams) -> Verdict:

@@ -10,7 +10,7 @@ from stepjudge.contract.verdict import Verdict
 from stepjudge.contract.views import Status
 
 HOST_RETRIES = 3
-_CRASHES = {
+CRASHES = {
     "warmup_failed",
     "execution_failed",
     "timeout",
@@ -38,7 +38,7 @@ def counted(verdicts: Sequence[Verdict]) -> list[Verdict]:
 
 def rejects(verdict: Verdict) -> bool:
     """A wrong result is never excused, however many runs are right."""
-    return verdict.fault is Owner.SUBMISSION and verdict.error_code not in _CRASHES
+    return verdict.fault is Owner.SUBMISSION and verdict.error_code not in CRASHES
 
 
 def decide(verdicts: Sequence[Verdict], rules: Hparams) -> Outcome | None:

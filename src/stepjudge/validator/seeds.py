@@ -14,11 +14,13 @@ from stepjudge.store.models import Draw, Submission
 
 def draw_for(session: Session, submission_number: int) -> Draw:
     draw = session.scalars(sa.select(Draw).order_by(Draw.id.desc()).limit(1)).first()
-    if draw is None or draw.horizon < submission_number:
-        horizon = session.scalar(sa.select(sa.func.max(Submission.number)))
-        draw = Draw(horizon=horizon, secret=secrets.token_hex(16))
-        session.add(draw)
-        session.flush()
+    return draw if draw and draw.horizon >= submission_number else draw_anew(session)
+
+
+def draw_anew(session: Session) -> Draw:
+    horizon = session.scalar(sa.select(sa.func.max(Submission.number))) or 0
+    session.add(draw := Draw(horizon=horizon, secret=secrets.token_hex(16)))
+    session.flush()
     return draw
 
 

@@ -20,7 +20,7 @@ from stepjudge.contract.views import HostState
 from stepjudge.store import models
 from stepjudge.store.models import utc_now
 from stepjudge.store.transactions import Store
-from stepjudge.validator import claims, queue, roster, suspicion
+from stepjudge.validator import claims, queue, roster, scoring, suspicion
 from stepjudge.validator.evaluators.base import Host
 from stepjudge.validator.fitness import Standard, facts_of, known_job
 from stepjudge.validator.review import review_code
@@ -88,7 +88,7 @@ class Station:
         job = known_job(source, hparams, str(charter.standard.sandbox))
         with charter.store.reading() as session:
             was_out = session.get_one(models.Host, self.number).state == HostState.OUT
-            if suspicion.has_faulted(session, self.number):
+            if was_out or suspicion.has_faulted(session, self.number):
                 job = replace(job, seed=secrets.token_hex(16))  # So the reference runs too.
         try:
             verdict, objection = self._examine(job)
@@ -100,11 +100,10 @@ class Station:
 
         def record(session: Session) -> None:
             if objection:
-                miscomputes = verdict.exit_code == 1
-                for identity in suspicion.make_amends(
-                    session, self.number, miscomputes=miscomputes
-                ):
-                    log.warning("%s, which %s rejected, will be judged again.", identity, self)
+                wrong = scoring.rejects(verdict)
+                owed = suspicion.make_amends(session, self.number, utc_now(), miscomputes=wrong)
+                for identity in owed:
+                    log.warning("%s, which %s failed, will be judged again.", identity, self)
             facts = facts_of(verdict)
             roster.record_check(session, self.number, facts, objection, hparams, utc_now())
 
@@ -161,7 +160,7 @@ class Station:
             queue.report(session, work.judging, verdict, utc_now())
             if self.charter.known_file is None or verdict.success:
                 return
-            if faulted or suspicion.fails_everyone(session, self.number):
+            if faulted or suspicion.may_be_to_blame(session, self.number):
                 roster.doubt(session, self.number, utc_now())
 
         self.charter.store.insist(record)

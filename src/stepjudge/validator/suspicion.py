@@ -2,18 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ConfigError, Owner
 from stepjudge.contract.verdict import Verdict
-from stepjudge.contract.views import Status
-from stepjudge.store.models import Host, Judging, Submission
+from stepjudge.contract.views import WAITING, Status
+from stepjudge.store.models import Duel, Host, Judging, Season, Submission
 from stepjudge.validator import admin, scoring
+from stepjudge.validator.crown import Match
+from stepjudge.validator.seeds import draw_anew
+from stepjudge.validator.standings import recrown
 
 _STREAK = 3
-_TIMING = ("insufficient_mfu", "implausible_mfu")
+# What a host can cause by being slow or unsteady.
+_MISHAPS = {*scoring.CRASHES, "insufficient_mfu"}
 
 
 def has_faulted(session: Session, host: int) -> bool:
@@ -21,34 +26,57 @@ def has_faulted(session: Session, host: int) -> bool:
     return next((not scoring.counted([verdict]) for _, verdict in _unchecked(session, host)), False)
 
 
-def fails_everyone(session: Session, host: int) -> bool:
+def may_be_to_blame(session: Session, host: int) -> bool:
     """A host with a failing GPU blames the files, so it would never be doubted for a fault."""
     failed = set()
     for judging, verdict in _unchecked(session, host):
         if verdict.success:
             break
         failed.add(judging.submission)
-    return len(failed) >= _STREAK
+        if judging.duel is not None or len(failed) >= _STREAK:  # A title rerun's files have passed.
+            return True
+    return False
 
 
-def make_amends(session: Session, host: int, *, miscomputes: bool) -> list[str]:
-    """Queue again what it has rejected, and return the ids.
+def make_amends(session: Session, host: int, now: datetime, *, miscomputes: bool) -> list[str]:
+    """Start over the rounds and title reruns in which it failed a file. Returns the rounds' files.
 
-    A host that is only slow, or otherwise unlike the season's, excuses no wrong result.
+    Only a host that miscomputes excuses a wrong result.
     """
+    if miscomputes:
+        draw_anew(session)  # It may have cached wrong references for the present seeds.
     requeued = []
     for judging, verdict in reversed(list(_unchecked(session, host))):
+        mishap = verdict.error_code in _MISHAPS
+        if verdict.fault is not Owner.SUBMISSION or not (mishap or miscomputes):
+            continue
         submission = session.get_one(Submission, judging.submission)
-        rejected = (submission.status, submission.round) == (
-            Status.FAILED_EVALUATION,
-            judging.round,
-        )
-        wrong = scoring.rejects(verdict) and verdict.error_code not in _TIMING
-        if rejected and verdict.error_code == submission.error_code and (miscomputes or not wrong):
-            with suppress(ConfigError):  # It is of an earlier season.
-                admin.rejudge(session, submission.id)
-                requeued.append(submission.id)
+        if judging.duel is not None and mishap:
+            _replay(session, session.get_one(Duel, judging.duel), submission.season, now)
+        elif submission.round == judging.round and _restart(session, submission, verdict):
+            requeued.append(submission.id)
     return requeued
+
+
+def _restart(session: Session, submission: Submission, verdict: Verdict) -> bool:
+    if submission.status in WAITING:
+        submission.round += 1
+        return True
+    cause = submission.error_code
+    if submission.status == Status.FINISHED or cause in (verdict.error_code, *scoring.CRASHES):
+        with suppress(ConfigError):  # It is of an earlier season.
+            admin.rejudge(session, submission.id)
+            return True
+    return False
+
+
+def _replay(session: Session, duel: Duel, season: int, now: datetime) -> None:
+    """The new one is on a host that is out, so any other takes it over."""
+    match = {field: getattr(duel, field) for field in Match._fields}
+    if session.scalar(sa.select(sa.func.max(Duel.id)).filter_by(**match)) == duel.id:
+        duel.challenger_score = duel.holder_score = None
+        session.add(Duel(**match, host=duel.host, queued_at=now))
+        recrown(session, session.get_one(Season, season))
 
 
 def _unchecked(session: Session, host: int) -> Iterator[tuple[Judging, Verdict]]:
