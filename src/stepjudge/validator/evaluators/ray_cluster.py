@@ -27,6 +27,7 @@ class RayCluster:
 
     def __init__(self, url: str) -> None:
         self._url, self._connected = url, False
+        logging.getLogger("stepjudge").info("Connecting to %s.", url)  # It can take minutes.
 
     def hosts(self) -> Sequence["RayHost"]:
         """Every live node that has CPUs. A head that is started without any is not one."""
