@@ -12,6 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 STARTERS = ROOT / "local_test"
 BIN = Path(sys.executable).parent
+STEPJUDGE = (sys.executable, "-P", "-m", "stepjudge")
 
 
 @contextmanager
@@ -30,7 +31,7 @@ def seconds(*command):
 
 
 def verdict(file, *options, expect=None):
-    command = [BIN / "stepjudge", "run", file, "--json", *options]
+    command = [*STEPJUDGE, "run", file, "--json", *options]
     result = json.loads(subprocess.run(list(map(str, command)), capture_output=True).stdout)
     if result["error_code"] != expect:
         sys.exit(f"{file}: {result['error_code']}: {result['error']}")

@@ -18,7 +18,7 @@ from stepjudge.judge.evaluate import evaluate
 
 ROOT = Path(__file__).resolve().parents[1]
 STARTERS = ROOT / "local_test"
-STEPJUDGE = str(Path(sys.executable).with_name("stepjudge"))
+STEPJUDGE = (sys.executable, "-P", "-m", "stepjudge")
 
 # Every rank trains on the same batches by itself, so this is right for any number of ranks.
 _TRAINER = """\
@@ -104,8 +104,8 @@ def failed_checks(verdict):
     return [check.name for check in verdict.diagnostics.checks if not check.passed]
 
 
-def cli(*arguments, program=STEPJUDGE, **options):
-    command = [program, *map(str, arguments)]
+def cli(*arguments, program=None, **options):
+    command = [*([program] if program else STEPJUDGE), *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
 
 

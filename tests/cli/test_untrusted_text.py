@@ -19,7 +19,7 @@ NAME, SHOWN_NAME = f"{ESCAPES}[blink]\udcff.py", rf"{SPELT}[blink]\udcff.py"
 def on_terminal(*arguments):
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm-256color", "COLUMNS": "300"}
-    command = [STEPJUDGE, *map(str, arguments)]
+    command = [*STEPJUDGE, *map(str, arguments)]
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment):
         os.close(theirs)
         shown = b""

@@ -207,6 +207,7 @@ def test_a_shaped_link_is_slow_and_its_bytes_are_counted(sandbox):
     assert 5e6 < communication["link_bytes"] < 5.5e6
     assert 0 < communication["bytes_per_second"] < 1e7
     assert any("no isolation" in n for n in verdict.diagnostics.notices) == (sandbox == "process")
+    assert "hostname" not in verdict.diagnostics.output  # No name server can be reached from here.
 
 
 EXCESSES = {
@@ -268,7 +269,7 @@ def test_a_stopped_judge_leaves_nothing(sandbox, how, home, tmp_path):
     allowed = {"allowed": ["open", "os.fork"]}
     benchmark = settings(docker={"num_gpus": 1}, static_check=allowed)
     (tmp_path / "h.json").write_text(json.dumps(benchmark))
-    command = [STEPJUDGE, "run", "train.py", "--hparams", "h.json", "--sandbox", sandbox]
+    command = [*STEPJUDGE, "run", "train.py", "--hparams", "h.json", "--sandbox", sandbox]
     command = ["env", "--default-signal=INT", *command]  # A background job inherits it ignored.
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -319,3 +320,30 @@ def test_bubblewrap_hides_a_state_folder_that_lies_inside_the_runtime(monkeypatc
         assert list(home.iterdir())
     finally:
         shutil.rmtree(home)
+
+
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "process"], indirect=True)
+def test_ranks_get_installed_packages_from_pythonpath_and_no_other_folder(
+    sandbox, tmp_path, monkeypatch
+):
+    folders = {name: tmp_path / name for name in ("installed", "own", "current")}
+    for name, folder in folders.items():
+        folder.mkdir()
+        (folder / f"{name}_module.py").touch()
+        if name != "own":
+            (folder / f"{name}-1.dist-info").mkdir()
+    monkeypatch.chdir(folders["current"])
+    monkeypatch.setenv("PYTHONPATH", f"../installed::{folders['own']}:{folders['current']}")
+    monkeypatch.setenv("STEPJUDGE_HOME", str(home := folders["installed"] / "home"))
+    home.mkdir(mode=0o755)
+    seen = report(
+        f"""
+from importlib.util import find_spec
+seen["imports"] = [name for name in {list(folders)} if find_spec(name + "_module")]
+seen["files"] = sorted(os.listdir({str(tmp_path)!r})) + os.listdir({str(home)!r})
+""",
+        sandbox,
+    )
+    assert seen["imports"] == ["installed"]
+    if KINDS[sandbox].isolates:
+        assert seen["files"] == ["installed"]

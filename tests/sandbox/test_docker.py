@@ -84,7 +84,7 @@ def test_a_killed_judges_container_is_swept_and_nobody_elses(engine, home, tmp_p
         for other in others:
             engine.start(other)
         options = ["--hparams", "tiny", "--num-gpus", "1", "--sandbox", "docker"]
-        with subprocess.Popen([STEPJUDGE, "run", tmp_path / "train.py", *options]) as process:
+        with subprocess.Popen([*STEPJUDGE, "run", tmp_path / "train.py", *options]) as process:
             try:
                 found = wait_for(lambda: [c for c in ours(engine, home) if c["State"] == "running"])
                 states = lambda: engine.top(found[0]["Id"], "-o pid,state")["Processes"]  # noqa: E731

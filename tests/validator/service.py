@@ -57,7 +57,7 @@ def working(home, *options):
 
 @contextmanager
 def _running(log, name, *arguments, **options):
-    command = [STEPJUDGE, name, "--port", "0", *arguments]
+    command = [*STEPJUDGE, name, "--port", "0", *arguments]
     with log.open("w") as output, subprocess.Popen(command, stderr=output, **options) as process:
         try:
             yield Service(process, log)

@@ -1,5 +1,6 @@
 """Joining the process group, and measuring the hardware before a submission arrives."""
 
+import ctypes
 import os
 import platform
 import re
@@ -46,6 +47,8 @@ def join_world(setup: Setup, rank: int) -> torch.device:
     device = _claim_gpu(task, rank) if task.device == "cuda" else torch.device("cpu")
     listener = setup.rendezvous.detach() if rank == 0 else None
     setup.rendezvous.close()
+    # The store asks for the name of ::ffff:127.0.0.1. With DNS out of reach, it waits and warns.
+    ctypes.CDLL(None).__nss_configure_lookup(b"hosts", b"files")
     store = dist.TCPStore(host, port, task.ranks, rank == 0, _NEVER, master_listen_fd=listener)
     backend = "nccl" if task.device == "cuda" else "gloo"
     dist.init_process_group(backend, store=store, rank=rank, world_size=task.ranks, timeout=_NEVER)

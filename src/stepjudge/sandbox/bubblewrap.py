@@ -120,7 +120,7 @@ def _confined(options: list[str], program: list[str]) -> list[str]:
 
 def _runtime_folders() -> list[Path]:
     interpreter = Path(sys.executable)
-    folders: list[str | Path] = [sys.prefix, sys.base_prefix, *local.user_packages(), PACKAGE]
+    folders: list[str | Path] = [sys.prefix, sys.base_prefix, *local.package_folders(), PACKAGE]
     while interpreter.is_symlink():
         interpreter = Path(os.path.normpath(interpreter.parent / interpreter.readlink()))
         folders.append(interpreter)

@@ -20,9 +20,17 @@ DYING_SECONDS = 60
 _INHERITED = ("LD_LIBRARY_PATH", "CUDA_HOME")
 
 
-def user_packages() -> list[str]:
-    """Where `pip install --user` put packages, if this interpreter uses that."""
-    return [path for path in sys.path if path == site.getusersitepackages()]
+def package_folders() -> list[str]:
+    """Where `pip install --target` and `--user` put packages that this interpreter uses.
+
+    PYTHONPATH may also name someone's own files. So a folder counts only if pip installed into it,
+    and the current folder is not inside it.
+    """
+    named = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    here = Path("/proc/self/cwd").resolve()  # Path.cwd() raises if it has been removed.
+    folders = [(here / path).resolve() for path in named]
+    targets = [f for f in folders if not here.is_relative_to(f) and any(f.glob("*.dist-info"))]
+    return [*map(str, targets), *(path for path in sys.path if path == site.getusersitepackages())]
 
 
 def runtime_environment() -> dict[str, str]:
@@ -30,7 +38,7 @@ def runtime_environment() -> dict[str, str]:
     source = [] if str(PACKAGE.parent) in site.getsitepackages() else [str(PACKAGE.parent)]
     return {
         "PATH": f"{Path(sys.executable).parent}:{network.SYSTEM_PATH}",
-        "PYTHONPATH": os.pathsep.join([*source, *user_packages()]),
+        "PYTHONPATH": os.pathsep.join([*source, *package_folders()]),
         **{name: os.environ[name] for name in _INHERITED if name in os.environ},
     }
 
