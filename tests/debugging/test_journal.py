@@ -2,7 +2,9 @@
 
 import os
 from contextlib import suppress
+from types import SimpleNamespace
 
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,8 +15,9 @@ from stepjudge.contract.job import Job
 from stepjudge.contract.journal import CALL, HEADER, Call, Header, Op
 from stepjudge.contract.source import Source
 from stepjudge.contract.verdict import Check, Diagnostics, Verdict
-from stepjudge.judge.journal.deadlock import SILENT_SECONDS, SUSPECT_SECONDS, Watch
+from stepjudge.judge.journal.deadlock import SILENT_SECONDS, SUSPECT_SECONDS, UNSURE_SECONDS, Watch
 from stepjudge.judge.journal.report import journalled
+from stepjudge.ranks.journal import Journal
 from tests.support import hparams, judge, submission
 
 JOB = Job(Source("train.py", ""), hparams(), "42", mode="profile")
@@ -25,7 +28,7 @@ CALLS = st.builds(
     **dict.fromkeys(Call._fields, NUMBER)
     | {"op": st.sampled_from([*Op, Op.send, Op.recv, 0]), "dtype": st.binary(max_size=16)}
     | {"members": st.sampled_from([0, 3, 15, 2**64 - 1]), "peer": st.integers(-1, 4)}
-    | {"group": SMALL, "number": SMALL, "tag": SMALL},
+    | {"group": SMALL, "number": SMALL, "tag": SMALL, "stream": SMALL, "wait_stream": SMALL},
 )
 HEADERS = st.builds(Header, **dict.fromkeys(Header._fields, NUMBER) | {"calls": st.integers(-1, 6)})
 RANKS = st.lists(st.tuples(HEADERS, st.lists(CALLS, max_size=6)), min_size=4, max_size=4)
@@ -37,9 +40,9 @@ def write(journals, ranks, still):
         os.pwrite(descriptor, HEADER.pack(*header._replace(still=still)) + body, 0)
 
 
-def diagnose(journals, ranks, on_gpu=False, sent=(0, 0)):
+def diagnose(journals, ranks, on_gpu=False, sent=(0, 0), seconds=SUSPECT_SECONDS + SILENT_SECONDS):
     watch = Watch(journals, "train.py", iter(sent).__next__, on_gpu)
-    for still in (SUSPECT_SECONDS, SUSPECT_SECONDS + SILENT_SECONDS):
+    for still in (SUSPECT_SECONDS, seconds):
         write(journals, ranks, still)
         diagnosis = watch([0, 1, 2, 3])
     return diagnosis
@@ -68,7 +71,8 @@ def ring(waiting, wait_start, matched=False):
     """Each rank has posted a receive from the next one."""
     ranks = []
     for rank in range(4):
-        recv = Call(Op.recv, 0, 15, 1, (rank + 1) % 4, 0, 1, 4, 7, 1, 2, 8, wait_start, 0, b"int32")
+        times = (1, 2, 8, wait_start, 0)
+        recv = Call(Op.recv, 0, 15, 1, (rank + 1) % 4, 0, 1, 4, 7, *times, 0, 0, b"int32")
         send = recv._replace(op=Op.send, peer=(rank - 1) % 4)
         ranks.append((Header(1 + matched, 0, 1, 0, waiting, 0, 9, 0, 0), [recv, send]))
     return ranks
@@ -91,6 +95,59 @@ def test_on_gpus_a_send_that_is_queued_behind_a_stuck_receive_does_not_count():
     with journalled(JOB, Diagnostics()) as journals:
         assert "a cycle of receives" in diagnose(journals, sending_at(6), on_gpu=True)
         assert diagnose(journals, sending_at(4), on_gpu=True) is None
+
+
+SIDE = 0x7F00
+
+
+def test_on_gpus_a_wait_holds_up_only_its_own_stream():
+    """Each rank waits for its receive on a side stream, and then sends."""
+
+    def sending_from(stream):
+        return [
+            (header, [recv._replace(wait_stream=SIDE), send._replace(issued=6, stream=stream)])
+            for header, (recv, send) in ring(0, 5, matched=True)
+            for send in [send._replace(wait_start=9, wait_stream=stream)]
+        ]
+
+    with journalled(JOB, Diagnostics()) as journals:
+        patient = {"on_gpu": True, "seconds": UNSURE_SECONDS}
+        assert diagnose(journals, sending_from(0), **patient) is None
+        assert "a cycle of receives" in diagnose(journals, sending_from(SIDE), **patient)
+
+
+def test_on_gpus_a_side_stream_or_a_link_that_is_not_counted_gets_more_time():
+    ahead = [(h, [recv._replace(wait_stream=SIDE), send]) for h, (recv, send) in ring(0, 3)]
+    with journalled(JOB, Diagnostics()) as journals:
+        for ranks, sent in (ahead, (0, 0)), (ring(0, 3), (None, None)):
+            assert diagnose(journals, ranks, True, sent, UNSURE_SECONDS - 1) is None
+            assert "a cycle of receives" in diagnose(journals, ranks, True, sent, UNSURE_SECONDS)
+        assert "a cycle of receives" in diagnose(journals, ring(1, 3), sent=(None, None))
+
+
+def test_on_gpus_a_receive_that_is_posted_early_does_not_hold_up_a_barrier():
+    def in_barrier(wait_start):
+        return [
+            (header._replace(calls=2), [recv, recv._replace(op=Op.barrier, **barrier)])
+            for header, (recv, _) in ring(2, wait_start)
+        ]
+
+    barrier = {"peer": -1, "issued": 6, "wait_start": 0}
+    with journalled(JOB, Diagnostics()) as journals:
+        assert diagnose(journals, in_barrier(0), on_gpu=True) is None
+        assert "a cycle of receives" in diagnose(journals, in_barrier(3), on_gpu=True)
+
+
+def test_on_gpus_the_journal_notes_the_stream_of_a_call_and_of_its_wait(monkeypatch):
+    streams = iter([0, SIDE])
+    monkeypatch.setattr(
+        torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=next(streams))
+    )
+    with journalled(JOB, Diagnostics()) as journals:
+        journal = Journal(journals.descriptors[0], __file__, torch.device("cuda", 1), False)
+        journal.begin_wait([journal.add(Op.recv, members=3, peer=1, dtype=b"int32")])
+        (call,) = journals.read()[0].latest
+    assert (call.stream, call.wait_stream, call.dtype.rstrip(b"\0")) == (0, SIDE, b"int32")
 
 
 def test_a_failed_checks_message_gets_no_text_from_a_journal():

@@ -58,6 +58,9 @@ class Call(NamedTuple):
     wait_line: int
     wait_start: int
     wait_end: int
+    stream: int
+    """The CUDA stream that was current when it was issued. The default stream is 0."""
+    wait_stream: int
     dtype: bytes
 
 

@@ -10,6 +10,7 @@ from stepjudge.contract.verdict import Mode
 
 ITEM_SIZE: dict[Dtype, int] = {"float32": 4, "bfloat16": 2}
 LOGITS = "final_logits"
+WIDE_MATMULS = "bfloat16 multiplied in float32"
 
 Extent = Annotated[int, Field(ge=0, lt=1 << 40)]
 Shape = Annotated[tuple[Extent, ...], Field(max_length=8, fail_fast=True)]
@@ -107,6 +108,10 @@ class Task(Message):
     micro_batch_tokens: int
     share_gpu: bool = False
 
+    @property
+    def wide_matmuls(self) -> bool:
+        return (self.device, self.dtype) == ("cpu", "bfloat16")
+
 
 class MeasurePeak(Message):
     kind: Literal["measure_peak"] = "measure_peak"
@@ -116,13 +121,19 @@ class MeasureLink(Message):
     kind: Literal["measure_link"] = "measure_link"
 
 
+class InstallHooks(Message):
+    """Comes with a journal."""
+
+    kind: Literal["install_hooks"] = "install_hooks"
+    mode: Mode
+
+
 class WarmUp(Message):
-    """Comes with decoy batches and a journal. From here on the sandbox is the submission's."""
+    """Comes with decoy batches. From here on the sandbox is the submission's."""
 
     kind: Literal["warm_up"] = "warm_up"
     name: str
     text: str
-    mode: Mode
 
 
 class Load(Message):
@@ -209,7 +220,7 @@ class Exited(Message):
     status: Annotated[int, Field(ge=-255, le=255)]
 
 
-Command = Task | MeasurePeak | MeasureLink | WarmUp | Load | Go | Write | Train
+Command = Task | MeasurePeak | MeasureLink | InstallHooks | WarmUp | Load | Go | Write | Train
 Reply = Hello | Rate | Offer | Done | Crash | Exited
 COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="kind")])
 REPLIES: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, Field(discriminator="kind")])

@@ -59,15 +59,14 @@ class Attempt:
         decoys = np.random.default_rng(seed).integers(self.layout.vocab_size, size=shape)
         self._enter("in the warm-up", "warmup_failed")
         self.session.deadline = Deadline(self.job.hparams.eval_timeout, "eval_timeout")
-        link_bytes, on_gpu = self.session.box.link_bytes, task.device == "cuda"
+        box, on_gpu = self.session.box, task.device == "cuda"
+        # Otherwise NCCL goes through shared memory or NVLink, which the kernel doesn't count.
+        counted = not on_gpu or box.spec.link.kind == "shaped" or task.share_gpu
+        link_bytes = box.link_bytes if counted else lambda: None
         self.session.diagnose = Watch(self.journals, source.name, link_bytes, on_gpu)
-        command = WarmUp(name=source.name, text=source.text, mode=self.job.mode)
+        command = WarmUp(name=source.name, text=source.text)
         with ExitStack() as stack:
-            orders = {
-                rank: (command, [*files, self.journals.descriptors[rank]])
-                for rank, (_, files) in self._orders(command, decoys, stack).items()
-            }
-            offers = self.session.ask(orders, Offer)
+            offers = self.session.ask(self._orders(command, decoys, stack), Offer)
         try:
             size = plan_handover(offers, self.layout, task, self.strategy).size
         except SubmissionError:  # A file may skip gathering its result in the warm-up.

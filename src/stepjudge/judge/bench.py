@@ -29,6 +29,8 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     # OpenMP's idle threads spin for long by default, which on shared cores starves the busy ones.
     "GOMP_SPINCOUNT": "2000",
+    # Files that fill a GPU rely on it against fragmentation.
+    "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",
 }
 
 

@@ -16,10 +16,11 @@ from stepjudge.contract.link import Link
 from stepjudge.contract.source import Source
 from stepjudge.contract.strategy import Strategy
 from stepjudge.contract.verdict import Diagnostics, Verdict
-from stepjudge.contract.wire import Hello, MeasureLink, Rate
+from stepjudge.contract.wire import Done, Hello, InstallHooks, MeasureLink, Rate
 from stepjudge.judge import checks, limits, score
 from stepjudge.judge.attempt import Attempt, Timing
 from stepjudge.judge.bench import Bench
+from stepjudge.judge.blame import Stage
 from stepjudge.judge.buffers import Buffer
 from stepjudge.judge.diagnosis import Evidence, reject_failed
 from stepjudge.judge.journal.reading import Journals
@@ -65,7 +66,7 @@ def _evaluate(
         with phase("assets"):
             bench = prepare_bench(hparams, job.sandbox, notes.notices.append)
             batches = bench.batches(job.seed, strategy.dp_size)
-        with _started(bench, notes, phase) as (session, hello):
+        with _started(bench, notes, phase, journals) as (session, hello):
             attempt = Attempt(job, strategy, bench.task, hello.layout, session, buffer, journals)
             with phase("warm-up"):
                 attempt.warm_up()
@@ -93,10 +94,10 @@ def survey(hparams: Hparams, sandbox: str) -> Diagnostics:
     """What this host would judge in: its sandbox, link, hardware and season."""
     notes = Diagnostics()
     phase = Phases(notes.phases, lambda name: None)
-    with alone(paths.home(), phase.announce):
+    with alone(paths.home(), phase.announce), ExitStack() as stack:
         bench = prepare_bench(hparams, sandbox, notes.notices.append)
         bench.batches("", hparams.ranks)  # It raises if the corpus is too small for some layout.
-        with _started(bench, notes, phase):
+        with _started(bench, notes, phase, Journals(hparams.ranks, stack)):
             return notes
 
 
@@ -114,7 +115,9 @@ def alone(home: Path, announce: OnPhase) -> Iterator[None]:
 
 
 @contextmanager
-def _started(bench: Bench, notes: Diagnostics, phase: Phases) -> Iterator[tuple[Session, Hello]]:
+def _started(
+    bench: Bench, notes: Diagnostics, phase: Phases, journals: Journals
+) -> Iterator[tuple[Session, Hello]]:
     """Start the sandbox, and learn what can be learnt from it while it can still be trusted."""
     with ExitStack() as stack:
         with phase("start"):
@@ -130,6 +133,10 @@ def _started(bench: Bench, notes: Diagnostics, phase: Phases) -> Iterator[tuple[
             if len(session.ranks) > 1:
                 rate = session.ask_all(MeasureLink(), Rate)[0]
                 notes.communication["bytes_per_second"] = rate.per_second
+            session.stage = Stage("in the test of stepjudge's own hooks", "judge_failed")
+            hooks = InstallHooks(mode=notes.mode)
+            session.ask({r: (hooks, [journals.descriptors[r]]) for r in session.ranks}, Done)
+            session.stage = Stage("while starting", bench.sandbox.failure_code)
         try:
             yield session, hello
         finally:

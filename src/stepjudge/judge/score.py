@@ -9,7 +9,7 @@ from stepjudge.contract.files import write_atomically
 from stepjudge.contract.job import RULES_VERSION
 from stepjudge.contract.link import Link
 from stepjudge.contract.verdict import Verdict
-from stepjudge.contract.wire import Hello, Layout, MeasurePeak, Rate
+from stepjudge.contract.wire import WIDE_MATMULS, Hello, Layout, MeasurePeak, Rate
 from stepjudge.judge.bench import Bench
 from stepjudge.judge.session import Session
 
@@ -22,7 +22,7 @@ def peak_tflops(bench: Bench, session: Session, hello: Hello) -> float:
         return peak / hparams.ranks if hparams.docker.share_gpu else peak
     if hparams.mfu.cpu_peak_tflops:
         return hparams.mfu.cpu_peak_tflops
-    path = bench.home / "peaks" / f"{_short_hash(hello.hardware)}-{hparams.dtype}.json"
+    path = bench.home / "peaks" / f"{_short_hash(hello.hardware)}-float32.json"
     with suppress(OSError, ValueError, KeyError):
         return float(json.loads(path.read_bytes())["tflops"]) / hparams.ranks
     tflops = session.ask({0: (MeasurePeak(), ())}, Rate)[0].per_second / 1e12
@@ -33,7 +33,8 @@ def peak_tflops(bench: Bench, session: Session, hello: Hello) -> float:
 def season(bench: Bench, link: Link, hardware: str, peak: float) -> str:
     task = bench.task.model_dump_json(exclude={"micro_batch_tokens"})
     fingerprint = bench.assets.manifest.fingerprint
-    return _short_hash(repr((RULES_VERSION, task, fingerprint, str(link), hardware, peak)))
+    facts = (RULES_VERSION, task, fingerprint, str(link), hardware, peak)
+    return _short_hash(repr(facts) + WIDE_MATMULS * bench.task.wide_matmuls)
 
 
 def score(verdict: Verdict, bench: Bench, layout: Layout, replicas: int) -> None:

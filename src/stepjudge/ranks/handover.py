@@ -1,32 +1,21 @@
-"""A rank's side of the handover: say what it holds, then copy what the judge asks for.
+"""A rank's side of the handover: saying what it holds.
 
 None of this is trusted. The judge checks the offer and reads the bytes for itself.
 """
 
-import mmap
-import os
-import re
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.distributed.tensor import DTensor, Replicate
-from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 
-from stepjudge.contract.pages import aligned_mapping
 from stepjudge.contract.wire import ITEM_SIZE, LOGITS, Logits, Offer, Piece
 from stepjudge.ranks.crash import InvalidResult
-from stepjudge.ranks.world import Setup, cores
+from stepjudge.ranks.torch_internals import WRAPPER_PREFIXES, shard_start
+from stepjudge.ranks.world import Setup
 
 _FIELDS = ("final_logits", "total_tokens", "final_loss", "final_state")
-_WRAPPERS = re.compile(
-    r"(?<![^.])(module|_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\."
-)
-_CHUNK_BYTES = 32 << 20
-_MAX_THREADS = 8
 
 
 def collect(result: Any, setup: Setup) -> tuple[Offer, dict[str, torch.Tensor]]:
@@ -55,42 +44,6 @@ def collect(result: Any, setup: Setup) -> tuple[Offer, dict[str, torch.Tensor]]:
     return offer, held
 
 
-def write(
-    held: dict[str, torch.Tensor], offsets: dict[str, int], buffer: int, dtype: torch.dtype
-) -> None:
-    """Copy straight from each tensor's device. The mapping is gone on return, as a seal needs."""
-    with aligned_mapping(buffer, 0, os.fstat(buffer).st_size) as (mapping, start):
-        copies: list[tuple[torch.Tensor, torch.Tensor]] = []
-        for name, offset in offsets.items():
-            copies.extend(_chunks(held[name], mapping, start + offset, dtype))
-        if sum(target.nbytes for target, _ in copies) <= _CHUNK_BYTES:
-            _copy(copies)
-            return
-        threads = min(cores(), _MAX_THREADS)
-        copies.sort(key=lambda copy: copy[0].nbytes)  # So that the threads get equal shares.
-        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            list(pool.map(_copy, [copies[i::threads] for i in range(threads)]))
-
-
-def _chunks(
-    source: torch.Tensor, mapping: mmap.mmap, offset: int, dtype: torch.dtype
-) -> list[tuple[torch.Tensor, torch.Tensor]]:
-    source = torch.atleast_1d(source)
-    target = torch.frombuffer(mapping, dtype=dtype, count=source.numel(), offset=offset)
-    rows = max(1, _CHUNK_BYTES * len(source) // target.nbytes)
-    return list(zip(target.view(source.shape).split(rows), source.split(rows), strict=True))
-
-
-@torch.inference_mode()
-def _copy(copies: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
-    for target, source in copies:
-        # On one stream, the threads' copies would take turns. Each is done when copy_ returns.
-        with (
-            torch.cuda.stream(torch.cuda.Stream(source.device)) if source.is_cuda else nullcontext()
-        ):
-            target.copy_(source)
-
-
 def _fields(result: Any) -> list[Any]:
     if result is None and dist.get_rank() > 0:
         return [None] * len(_FIELDS)
@@ -113,7 +66,7 @@ def _named(state: Any, known: Mapping[str, object]) -> dict[str, torch.Tensor]:
         return {}
     if not isinstance(state, Mapping):
         raise InvalidResult(f"final_state is a {type(state).__name__}, not a dict of tensors.")
-    names = {key: key if key in known else _WRAPPERS.sub("", str(key)) for key in state}
+    names = {key: key if key in known else WRAPPER_PREFIXES.sub("", str(key)) for key in state}
     return {
         name: tensor
         for key, name in names.items()
@@ -138,7 +91,7 @@ def _local(name: str, tensor: torch.Tensor) -> tuple[torch.Tensor, Piece]:
         if summed != list(tensor.placements):
             tensor = tensor.redistribute(mesh, summed)
         if mesh.get_coordinate() is not None:
-            _, start = compute_local_shape_and_global_offset(whole, mesh, summed)
+            start = shard_start(tensor)
         tensor = tensor.to_local()
     if hasattr(tensor, "trigger_wait"):  # The result of a collective that may still be running.
         tensor = tensor.trigger_wait()

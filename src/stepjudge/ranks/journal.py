@@ -28,6 +28,7 @@ _CALLS, _WAITING = _HEADER["calls"], _HEADER["waiting"]
 _ISSUED, _LAUNCHED, _WAIT_LINE, _WAIT_START, _WAIT_END = map(
     Call._fields.index, ("issued", "launched", "wait_line", "wait_start", "wait_end")
 )
+_WAIT_STREAM = Call._fields.index("wait_stream")
 
 
 Entry = tuple[int, int]
@@ -69,7 +70,8 @@ class Journal:
         # Autograd's threads work for the main thread's line.
         offset, line = offset_of(index), self.line(sys._getframe(1)) or self.line(main_frame())
         fields = (op, group, members, number, peer, tag, elements, size, line, time.monotonic_ns())
-        CALL.pack_into(self._memory, offset, *fields, 0, 0, 0, 0, dtype)
+        stream = self._stream() if self.on_gpu else 0
+        CALL.pack_into(self._memory, offset, *fields, 0, 0, 0, 0, stream, 0, dtype)
         if index >= words[_CALLS]:
             words[_CALLS] = index + 1
         if members:  # Local work has none.
@@ -88,6 +90,7 @@ class Journal:
         for _, word in entries:
             words[word + _WAIT_START] = time.monotonic_ns()
             if self.on_gpu:  # On the CPU a stuck rank is still here, for the lookout to see.
+                words[word + _WAIT_STREAM] = self._stream()
                 words[word + _WAIT_LINE] = self.line(sys._getframe(1)) or self.line(main_frame())
                 if self._follows_stream:
                     self._follow(word + _WAIT_START)
@@ -121,6 +124,9 @@ class Journal:
             milliseconds = self._events[0][1].elapsed_time(event)
             self._words[word] = self["entered"] + round(1e6 * milliseconds)
         self["returned"] = time.monotonic_ns()
+
+    def _stream(self) -> int:
+        return int(torch.cuda.current_stream(self._device).cuda_stream)
 
     def _follow(self, word: int) -> None:
         """The host runs ahead of a GPU, so there the time that counts is the calling stream's."""

@@ -3,6 +3,7 @@
 import gc
 import hashlib
 import importlib
+import inspect
 import os
 import select
 import signal
@@ -15,16 +16,17 @@ from typing import NoReturn
 import torch
 import transformers
 
+from stepjudge.benchmark import model as benchmark_model
 from stepjudge.benchmark.model import default_attention, describe_model
 from stepjudge.contract import channel
-from stepjudge.contract.paths import PACKAGE
-from stepjudge.contract.wire import Exited, Task
+from stepjudge.contract.wire import WIDE_MATMULS, Exited, Task
+from stepjudge.ranks import bfloat16, trainer, variations
 from stepjudge.ranks.crash import UnusableModel, describe_crash, unusable_model
 from stepjudge.ranks.rank import serve
 from stepjudge.ranks.world import Setup
 
 # Nearly every submission wants some of these, and each rank would import its own copy.
-_PRELOAD = ("torch.distributed.fsdp", "torch.distributed.tensor.parallel", "torch._dynamo")
+_PRELOAD = ("torch.distributed.fsdp", "torch.distributed.tensor.parallel")
 
 
 def launch() -> NoReturn:
@@ -48,6 +50,9 @@ def launch() -> NoReturn:
         channel.send(judge, describe_crash(error))
         _watch(judge, {})
 
+    aten = torch.library.Library("aten", "IMPL")  # This frame never ends, in any rank.
+    if task.wide_matmuls:
+        bfloat16.widen_matmuls(aten)
     rendezvous = socket.create_server(("127.0.0.1", 0))
     setup = Setup(task, layout, model, _software(task), rendezvous)
     gc.freeze()
@@ -68,13 +73,13 @@ def launch() -> NoReturn:
 def _software(task: Task) -> str:
     """Whatever a cached reference depends on, this package's own code included."""
     code = hashlib.sha256()
-    for file in ("benchmark/model.py", "ranks/trainer.py", "ranks/variations.py"):
-        code.update((PACKAGE / file).read_bytes())
+    for module in (benchmark_model, bfloat16, trainer, variations):
+        code.update(inspect.getsource(module).encode())
     return (
         f"python {sys.version_info.major}.{sys.version_info.minor}, torch {torch.__version__}, "
         f"transformers {transformers.__version__}, {default_attention(task) or 'default'} "
         f"attention, trainer {code.hexdigest()[:12]}"
-    )
+    ) + f", {WIDE_MATMULS}" * task.wide_matmuls
 
 
 def _watch(judge: socket.socket, ranks: dict[int, int]) -> NoReturn:

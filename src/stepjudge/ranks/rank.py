@@ -46,6 +46,8 @@ def _obey(command: wire.Command, files: list[int], runner: Runner) -> wire.Reply
             return runner.warm_up(command, *files)
         case wire.Go():
             return runner.go(*files)
+        case wire.InstallHooks():
+            runner.install_hooks(command, *files)
         case wire.Load():
             runner.load(command)
         case wire.Write():

@@ -5,7 +5,6 @@ go through. Sends and receives nearly always start in Python, and are caught the
 """
 
 import inspect
-import sys
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -16,33 +15,13 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
-from torch._C._dynamo import eval_frame
-from torch.distributed import distributed_c10d as c10d
 from torch.optim import optimizer
 
 from stepjudge.contract.journal import HASHED, NOBODY, WORLD, Op
+from stepjudge.ranks import torch_internals as internals
 from stepjudge.ranks.journal import Entry, Journal
+from stepjudge.ranks.torch_internals import BELOW_HOOKS
 
-_OPERATORS = {
-    Op.all_reduce: ("allreduce_", "allreduce_coalesced_"),
-    Op.all_gather: (
-        "allgather_",
-        "_allgather_base_",
-        "allgather_coalesced_",
-        "allgather_into_tensor_coalesced_",
-    ),
-    Op.reduce_scatter: (
-        "reduce_scatter_",
-        "_reduce_scatter_base_",
-        "reduce_scatter_tensor_coalesced_",
-    ),
-    Op.all_to_all: ("alltoall_", "alltoall_base_"),
-    Op.broadcast: ("broadcast_",),
-    Op.reduce: ("reduce_",),
-    Op.gather: ("gather_",),
-    Op.scatter: ("scatter_",),
-    Op.barrier: ("barrier",),
-}
 # ProcessGroup's methods, and the operators whose arguments they take.
 _MESSAGES = {
     "send": ("send", Op.send),
@@ -52,10 +31,8 @@ _MESSAGES = {
 _FUNCTIONAL_MESSAGES = ("isend", "irecv", "batch_p2p_ops")
 # The payload is the first argument, except where that is only a part, or on the root alone.
 _SECOND_ARGUMENT = (Op.reduce_scatter, Op.all_to_all, Op.gather)
-_KEY = torch._C.DispatchKey.BackendSelect
-_BELOW = torch._C._dispatch_keyset_full_after(_KEY)
-_WAIT_TENSOR = torch.ops._c10d_functional.wait_tensor.default.redispatch
-_storage_address: Callable[[torch.Tensor], int] = vars(torch._C)["_storage_address"]
+_FUNCTIONAL = getattr(torch.ops, internals.FUNCTIONAL)
+_WAIT_TENSOR = _FUNCTIONAL.wait_tensor.default.redispatch
 
 
 class _Group(NamedTuple):
@@ -69,7 +46,7 @@ class _Operator:
 
     def __init__(self, name: str, op: Op) -> None:
         self.op, self.overload = op, getattr(torch.ops.c10d, name).default
-        at = {argument.name: i for i, argument in enumerate(self.overload._schema.arguments)}
+        at = {name: i for i, name in enumerate(internals.argument_names(self.overload))}
         self.group, self.tag, self.is_async = at["process_group"], at.get("tag"), at.get("async_op")
         self.peer = next((at[key] for key in ("dst", "src", "root_rank") if key in at), None)
         self.payload = int(op in _SECOND_ARGUMENT)
@@ -79,8 +56,8 @@ class _Operator:
 @contextmanager
 def recording(journal: Journal) -> Iterator[None]:
     with ExitStack() as stack:
-        plain = stack.enter_context(torch.library._scoped_library("c10d", "IMPL"))
-        functional = stack.enter_context(torch.library._scoped_library("_c10d_functional", "IMPL"))
+        plain = stack.enter_context(internals.scoped_library("c10d"))
+        functional = stack.enter_context(internals.scoped_library(internals.FUNCTIONAL))
         recorder = _Recorder(journal, plain)
 
         def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -88,26 +65,22 @@ def recording(journal: Journal) -> Iterator[None]:
             stack.callback(setattr, owner, name, inspect.getattr_static(owner, name))
             setattr(owner, name, lambda *args, **kwargs: opaque(original, *args, **kwargs))
 
-        # The compiler never traces into a kernel, but it would compile the frames that one opens.
-        skip = eval_frame._FrameAction.SKIP
-        for kernel in (_Recorder.call, _Recorder.wait_tensor, _Recorder.functional_message):
-            strategy = eval_frame._FrameExecStrategy(skip, skip)
-            eval_frame.set_code_exec_strategy(kernel.__code__, strategy)
-        for op, names in _OPERATORS.items():
+        internals.never_compile(_Recorder.call, _Recorder.wait_tensor, _Recorder.functional_message)
+        for op, names in internals.COLLECTIVES.items():
             for name in names:
                 recorder.hook(name, op)
-        functional.impl("wait_tensor", recorder.wait_tensor, _KEY.name, with_keyset=True)
+        internals.hook(functional, "wait_tensor", recorder.wait_tensor)
         for name in _FUNCTIONAL_MESSAGES:
-            if packet := getattr(torch.ops._c10d_functional, name, None):
+            if packet := getattr(_FUNCTIONAL, name, None):
                 call = partial(recorder.functional_message, packet.default)
-                functional.impl(name, call, _KEY.name, with_keyset=True)
+                internals.hook(functional, name, call)
         for method, operator in _MESSAGES.items():
             wrap(dist.ProcessGroup, method, partial(recorder.message, _Operator(*operator)))
         wrap(dist.Work, "wait", recorder.wait_work)
-        wrap(torch._C.Future, "wait", recorder.wait_future)
-        wrap(c10d, "_new_process_group_helper", recorder.new_group)
+        wrap(torch.Future, "wait", recorder.wait_future)
+        wrap(*internals.NEW_GROUP, recorder.new_group)
         if journal.profile:
-            wrap(torch.autograd, "_engine_run_backward", recorder.backward)
+            wrap(*internals.RUN_BACKWARD, recorder.backward)
             stack.enter_context(optimizer.register_optimizer_step_pre_hook(recorder.before_step))
             stack.enter_context(optimizer.register_optimizer_step_post_hook(recorder.after_step))
         yield
@@ -129,9 +102,9 @@ class _Recorder:
     def call(self, operator: _Operator, keys: Any, *arguments: Any, **options: Any) -> Any:
         group = dist.ProcessGroup.unbox(arguments[operator.group])
         if (entry := self._describe(operator, group, arguments)) is None:
-            return operator.overload.redispatch(keys & _BELOW, *arguments, **options)
+            return operator.overload.redispatch(keys & BELOW_HOOKS, *arguments, **options)
         try:
-            result = operator.overload.redispatch(keys & _BELOW, *arguments, **options)
+            result = operator.overload.redispatch(keys & BELOW_HOOKS, *arguments, **options)
         finally:
             self.journal.launched(entry)
         at = operator.is_async
@@ -141,10 +114,10 @@ class _Recorder:
             boxed = result[-1] if type(result) is tuple else result
             self._last_work = work = None if boxed is None else dist.Work.unbox(boxed)
             self._expect(entry, work)
-            if work is not None and _called_by_the_engine():
-                # DDP waits in C++ when the backward pass ends. This runs just before that.
-                engine: Any = torch.autograd.Variable._execution_engine
-                engine.queue_callback(work.wait)
+            if work is not None and internals.called_by_the_engine():
+                # DDP waits in C++ when the backward pass ends. This runs just before that. To wait
+                # at the end of a nested pass would spoil the overlap.
+                internals.at_end_of_backward(work.wait)
             if outputs := _flatten(arguments[0]):  # DTensor waits for a tensor, not for the work.
                 self._by_storage[_storage(outputs[0])] = entry
         return result
@@ -168,11 +141,10 @@ class _Recorder:
 
     def functional_message(self, overload: Any, keys: Any, *arguments: Any, **options: Any) -> Any:
         self._hook_messages()
-        return overload.redispatch(keys & _BELOW, *arguments, **options)
+        return overload.redispatch(keys & BELOW_HOOKS, *arguments, **options)
 
     def hook(self, name: str, op: Op) -> None:
-        call = partial(self.call, _Operator(name, op))
-        self._library.impl(name, call, _KEY.name, with_keyset=True)
+        internals.hook(self._library, name, partial(self.call, _Operator(name, op)))
 
     def _hook_messages(self) -> None:
         """From now on the dispatcher catches them, since this file sends in an unusual way."""
@@ -192,16 +164,14 @@ class _Recorder:
     def wait_tensor(self, keys: Any, tensor: torch.Tensor) -> Any:
         self._last_work = None
         entry = self._by_storage.pop(_storage(tensor), None)
-        return self._wait([entry] if entry else [], _WAIT_TENSOR, keys & _BELOW, tensor)
+        return self._wait([entry] if entry else [], _WAIT_TENSOR, keys & BELOW_HOOKS, tensor)
 
     def wait_future(self, original: Any, future: Any) -> Any:
         return self._wait([], original, future)
 
     def new_group(self, original: Any, *arguments: Any, **options: Any) -> Any:
         self._groups.clear()  # A name can be used again.
-        given = inspect.signature(original).bind(*arguments, **options).arguments
-        ranks = given["global_ranks_in_group"] or range(given["group_size"])
-        group = _group(given["group_name"], ranks)
+        group = _group(*internals.new_group_of(original, *arguments, **options))
         entry = self.journal.add(Op.new_group, group.id, group.members, NOBODY, NOBODY)
         self.journal.launched(entry)
         return self._wait([entry], original, *arguments, **options)
@@ -281,21 +251,6 @@ def _kind(dtype: torch.dtype) -> tuple[int, bytes]:
 
 def _storage(tensor: torch.Tensor) -> int:
     try:
-        return _storage_address(tensor)
+        return internals.storage_address(tensor)
     except NotImplementedError:  # It is sparse.
         return 0
-
-
-def _called_by_the_engine() -> bool:
-    """Whether the call came straight from C++ in a backward pass, and not in a nested one.
-
-    Reentrant checkpointing nests one for each layer. To wait at its end would spoil the overlap.
-    """
-    if torch._C._current_graph_task_id() == -1:
-        return False
-    caller = sys._getframe(1).f_back
-    if caller and caller.f_code.co_name != "_engine_run_backward":
-        return False
-    while caller and caller.f_code.co_filename != torch.autograd.function.__file__:
-        caller = caller.f_back
-    return caller is None

@@ -17,6 +17,7 @@ from stepjudge.contract.rehearsal import StandIn
 from stepjudge.ranks import flash_stand_in
 from stepjudge.ranks.cuda_stand_in import Inert, overlay_cuda
 from stepjudge.ranks.journal import Journal
+from stepjudge.ranks.torch_internals import COMPILED_MODULE
 
 _TEXTS = {
     r"cuda(:\d*)?": (r"cpu\1", StandIn.device),
@@ -28,13 +29,14 @@ _FLAGS = {"pin_memory": StandIn.pinning, "capturable": StandIn.capturable}
 
 class Rehearsal(ast.NodeTransformer):
     def __init__(self, journal: Journal, device: torch.device) -> None:
+        """It patches torch for good."""
         self._journal, self._device = journal, device
-
-    def prepare(self, module: ModuleType, text: str) -> CodeType:
-        """Patch torch for good, and compile the file with its names of devices replaced."""
-        self._use(StandIn.device)
         self._patch_torch()
         self._patch_wrappers()
+
+    def prepare(self, module: ModuleType, text: str) -> CodeType:
+        """Compile the file with its names of devices replaced."""
+        self._use(StandIn.device)
         overlay_cuda(self._journal.file, self._device, lambda: self._use(StandIn.runtime))
         own = {"__import__": self._import, "__device__": self._device_for}
         vars(module)["__builtins__"] = vars(builtins) | own
@@ -125,5 +127,5 @@ def _as_device(value: ast.expr) -> ast.expr:
 
 def _uncompiled(model: Any = None, **_: Any) -> Any:
     if isinstance(model, torch.nn.Module):
-        vars(model)["_orig_mod"] = model
+        vars(model)[COMPILED_MODULE] = model
     return _uncompiled if model is None else model

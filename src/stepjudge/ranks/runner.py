@@ -15,19 +15,24 @@ import torch
 
 from stepjudge.benchmark.model import build_model
 from stepjudge.contract.job import WARMUP_STEPS
-from stepjudge.contract.wire import Load, Offer, WarmUp, Write
+from stepjudge.contract.wire import InstallHooks, Load, Offer, WarmUp, Write
 from stepjudge.ranks import handover
 from stepjudge.ranks.buffers import read_integers
+from stepjudge.ranks.copier import Copier
 from stepjudge.ranks.crash import unusable_model
 from stepjudge.ranks.journal import Journal
 from stepjudge.ranks.lookout import looking_out
 from stepjudge.ranks.recorder import recording
 from stepjudge.ranks.rehearsal import Rehearsal
+from stepjudge.ranks.self_test import self_test
+from stepjudge.ranks.torch_internals import flat_parameter, local_storage
 from stepjudge.ranks.world import Setup, peak_memory, synchronize
 
 
 class Runner:
     _journal: Journal
+    _copier: Copier
+    _rehearsal: Rehearsal | None = None
 
     def __init__(self, setup: Setup, device: torch.device) -> None:
         self.setup = setup
@@ -57,14 +62,28 @@ class Runner:
                 model(input_ids=row)
         synchronize(self.device)
 
-    def warm_up(self, command: WarmUp, batches: int, journal: int) -> Offer:
+    def install_hooks(self, command: InstallHooks, journal: int) -> None:
+        profile = command.mode == "profile"
+        self._copier = Copier(self.device, getattr(torch, self.setup.task.dtype))
+        self_test(self.setup, self.device, self._copier, profile)
+        self._journal = Journal(journal, "", self.device, profile)
+        self._hooks.enter_context(recording(self._journal))
+        self._hooks.enter_context(looking_out(self._journal))
+        if command.mode == "rehearse":
+            self.device = torch.device("cpu", torch.distributed.get_rank())
+            self._rehearsal = Rehearsal(self._journal, self.device)
+
+    def warm_up(self, command: WarmUp, batches: int) -> Offer:
         # A real file, since Triton and torch.compile read the source of what they compile.
         self.file = Path(tempfile.mkdtemp()) / re.sub(r"[^\w.-]|^\.", "_", command.name[-50:])
         self.file.write_text(command.text, encoding="utf-8")
-        self._journal = Journal(journal, str(self.file), self.device, command.mode == "profile")
-        self._hooks.enter_context(recording(self._journal))
-        self._hooks.enter_context(looking_out(self._journal))
-        self._import(command)
+        self._journal.file = self._module.__file__ = str(self.file)
+        sys.modules[self._module.__name__] = self._module
+        if self._rehearsal:
+            code = self._rehearsal.prepare(self._module, command.text)
+        else:
+            code = compile(command.text, str(self.file), "exec", dont_inherit=True)
+        exec(code, vars(self._module))
         return self._call(batches, WARMUP_STEPS)
 
     def go(self, batches: int) -> Offer:
@@ -73,17 +92,7 @@ class Runner:
         return offer
 
     def write(self, command: Write, buffer: int) -> None:
-        handover.write(self._held, command.offsets, buffer, getattr(torch, self.setup.task.dtype))
-
-    def _import(self, command: WarmUp) -> None:
-        self._module.__file__ = str(self.file)
-        sys.modules[self._module.__name__] = self._module
-        if command.mode == "rehearse":
-            self.device = torch.device("cpu", torch.distributed.get_rank())
-            code = Rehearsal(self._journal, self.device).prepare(self._module, command.text)
-        else:
-            code = compile(command.text, str(self.file), "exec", dont_inherit=True)
-        exec(code, vars(self._module))
+        self._copier.write(self._held, command.offsets, buffer)
 
     def _call(self, batches: int, steps: int) -> Offer:
         task = self.setup.task
@@ -115,9 +124,7 @@ def _takes_num_gpus(function: Any) -> bool:
 
 def _release(model: torch.nn.Module) -> None:
     """Free a model's weights, even where the submission still refers to its layers."""
-    flat: list[Any] = [
-        getattr(module, "_flat_param", None) for module in model.modules()
-    ]  # FSDP1's.
+    flat = map(flat_parameter, model.modules())
     for parameter in filter(torch.is_tensor, [*model.parameters(), *flat]):
         parameter.grad = None
         if type(parameter) is torch.nn.Parameter:
@@ -125,6 +132,6 @@ def _release(model: torch.nn.Module) -> None:
             parameter.data = parameter.new_empty(0)
         else:
             with suppress(RuntimeError):  # Not every subclass has a storage that can be resized.
-                getattr(parameter, "_local_tensor", parameter).untyped_storage().resize_(0)
+                local_storage(parameter).resize_(0)
     vars(model).clear()
     torch.nn.Module.__init__(model)

@@ -16,6 +16,7 @@ import torch.distributed as dist
 
 from stepjudge.contract.wire import Layout, Task
 from stepjudge.ranks.crash import TooFewGpus
+from stepjudge.ranks.torch_internals import set_default_group_timeout
 
 # The judge keeps the deadlines. A collective's own would cut a slow link short.
 _NEVER = timedelta(days=7)
@@ -52,6 +53,7 @@ def join_world(setup: Setup, rank: int) -> torch.device:
     store = dist.TCPStore(host, port, task.ranks, rank == 0, _NEVER, master_listen_fd=listener)
     backend = "nccl" if task.device == "cuda" else "gloo"
     dist.init_process_group(backend, store=store, rank=rank, world_size=task.ranks, timeout=_NEVER)
+    set_default_group_timeout(_NEVER)
     # NCCL reads its settings on first use, which must come before a submission can change them.
     dist.all_reduce(torch.zeros(1, device=device))
     synchronize(device)
@@ -104,7 +106,7 @@ def measure_cpu_peak(task: Task) -> float:
     """FLOP/s of all the cores that the ranks can use. The best of many tries is the steadiest."""
     torch.set_num_threads(cores())
     size = 1024 if cores() <= 8 else 4096
-    matrix = torch.rand(size, size).to(getattr(torch, task.dtype))
+    matrix = torch.rand(size, size)  # bfloat16 is multiplied in float32 too.
     product = torch.empty_like(matrix)
     times: list[float] = []
     while len(times) < 3 or sum(times) < 0.4:

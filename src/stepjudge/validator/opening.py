@@ -15,6 +15,7 @@ from stepjudge.contract.hparams import Hparams
 from stepjudge.contract.job import RULES_VERSION
 from stepjudge.contract.text import plain
 from stepjudge.contract.verdict import Verdict
+from stepjudge.contract.wire import WIDE_MATMULS
 from stepjudge.judge.evaluate import survey
 from stepjudge.judge.release import release_hash
 from stepjudge.store.models import Season
@@ -133,7 +134,9 @@ def _in_earlier_unit(store: Store, hparams: Hparams, probe: Probe) -> Verdict:
                 rules = rules_of(season)
                 if season.standard and _unit(rules) == _unit(hparams):
                     standard = Standard.model_validate(season.standard)
-                    peaks.setdefault(standard.hardware, standard.peak_tflops)
+                    # The peak of torch's own bfloat16 kernels is no measure of ours.
+                    if rules.dtype == "float32" or WIDE_MATMULS in str(standard.software):
+                        peaks.setdefault(standard.hardware, standard.peak_tflops)
     # Most likely the hardware is the latest season's, and then one probe is enough.
     guess = next(iter(peaks.values()), hparams.mfu.cpu_peak_tflops)
     verdict = probe(with_peak(hparams, guess))

@@ -1,6 +1,7 @@
 """The call that each rank waits in, if that call can never end."""
 
-from collections import deque
+from collections import defaultdict, deque
+from functools import partial
 from typing import NamedTuple
 
 from stepjudge.contract.journal import Call, Op
@@ -17,15 +18,14 @@ class Blocked(NamedTuple):
 
 
 def blocked_ranks(matching: Matching, ranks: list[int], on_gpu: bool) -> dict[int, Blocked]:
-    streams = _stuck_streams(matching) if on_gpu else {}
-    found = {rank: streams.get(rank) or _stuck_host(matching, rank, on_gpu) for rank in ranks}
-    return {rank: blocked for rank, blocked in found.items() if blocked}
+    stuck = _Streams(matching).stuck if on_gpu else partial(_stuck_on_cpu, matching)
+    return {rank: blocked for rank in ranks if (blocked := stuck(rank))}
 
 
-def _stuck_host(matching: Matching, rank: int, on_gpu: bool) -> Blocked | None:
-    log, lost = matching.logs[rank], matching.unmatched
-    if (call := log.calls.get(log.header.waiting - 1)) is None:
-        if on_gpu or not lost[rank]:
+def _stuck_on_cpu(matching: Matching, rank: int) -> Blocked | None:
+    lost = matching.unmatched
+    if (call := matching.logs[rank].current) is None:
+        if not lost[rank]:
             return None
         call = lost[rank][0]  # Torch waits for it in C++.
     elif matching.matched(rank, call):
@@ -36,28 +36,47 @@ def _stuck_host(matching: Matching, rank: int, on_gpu: bool) -> Blocked | None:
     return Blocked(call, matching.absent(rank, call))
 
 
-def _stuck_streams(matching: Matching) -> dict[int, Blocked]:
-    """A host runs ahead of its GPU, so replay the waits as far as the streams can have come."""
-    lost = [set(calls) for calls in matching.unmatched]
-    waits = [
-        deque(sorted((call for call in log.latest if call.wait_start), key=lambda c: c.wait_start))
-        for log in matching.logs
-    ]
+class _Streams:
+    """A host runs ahead of its GPU, so replay each stream's waits as far as it can have come.
 
-    def late(rank: int, call: Call) -> list[int]:
-        meeting = matching.meeting(rank, call).items()
-        return [r for r, own in meeting if waits[r] and waits[r][0].wait_start < own.issued]
+    A wait holds up only its own stream, and the calls that are issued from there later. The events
+    that tie streams together are not in the journal, so this errs towards a call that ends.
+    """
 
-    def ends(rank: int, call: Call) -> bool:
+    def __init__(self, matching: Matching) -> None:
+        self._matching = matching
+        self._lost = [set(calls) for calls in matching.unmatched]
+        self._waits: defaultdict[tuple[int, int], deque[Call]] = defaultdict(deque)
+        """Those that have not ended, by rank and stream."""
+        for rank, log in enumerate(matching.logs):
+            for call in sorted(log.latest, key=lambda call: call.wait_start):
+                if call.wait_start:
+                    self._waits[rank, call.wait_stream].append(call)
+        queues = self._waits.items()
+        while free := [own for (rank, _), own in queues if own and self._ends(rank, own[0])]:
+            for own in free:
+                own.popleft()
+
+    def stuck(self, rank: int) -> Blocked | None:
+        """The default stream's wait, or else the host's own call, or else another stream's."""
+        heads = [own[0] for (r, _), own in self._waits.items() if r == rank and own]
+        current = self._matching.logs[rank].current
+        if current and (current in self._lost[rank] or self._late(rank, current)):
+            heads.append(current)  # NCCL connects inside a call, and a barrier waits in there.
+        if not heads:
+            return None
+        call = min(heads, key=lambda call: bool(call.wait_stream))
+        return Blocked(call, self._matching.absent(rank, call) + self._late(rank, call))
+
+    def _ends(self, rank: int, call: Call) -> bool:
         if call.op == Op.send and call.size <= _BUFFERED_BYTES:
             return True
-        return call not in lost[rank] and not late(rank, call)
+        return call not in self._lost[rank] and not self._late(rank, call)
 
-    while free := [rank for rank, own in enumerate(waits) if own and ends(rank, own[0])]:
-        for rank in free:
-            waits[rank].popleft()
-    return {
-        rank: Blocked(own[0], matching.absent(rank, own[0]) + late(rank, own[0]))
-        for rank, own in enumerate(waits)
-        if own
-    }
+    def _late(self, rank: int, call: Call) -> list[int]:
+        """The ranks whose part in this call is queued behind a wait."""
+        return [
+            other
+            for other, own in self._matching.meeting(rank, call).items()
+            if (waits := self._waits.get((other, own.stream))) and waits[0].wait_start < own.issued
+        ]

@@ -10,6 +10,8 @@ from stepjudge.judge.journal.reading import Journals
 from stepjudge.judge.journal.wording import action, name_ranks, on_group, place
 
 SUSPECT_SECONDS, SILENT_SECONDS = 4, 3
+UNSURE_SECONDS = 60
+"""Longer than a GPU takes for the work and the transfers that a host can have queued."""
 # Torch's own heartbeats cross the link too.
 _CHATTER_BYTES = 32 << 10
 
@@ -28,7 +30,7 @@ class Watch:
         self._link_bytes, self._on_gpu = link_bytes, on_gpu
         self._state: object = None
         self._scene: Scene | None = None
-        self._counted: tuple[int, int] | None = None
+        self._counted: tuple[int, int | None] | None = None
 
     def __call__(self, running: list[int]) -> str | None:
         headers = {rank: self._journals.header(rank) for rank in running}
@@ -41,13 +43,19 @@ class Watch:
             blocked = blocked_ranks(matching, running, self._on_gpu)
             self._scene = Scene(matching, self._file, blocked) if list(blocked) == running else None
             self._state, self._counted = state, None
-        return _describe(self._scene) if self._scene and self._silent(still) else None
+        scene = self._scene
+        return _describe(scene) if scene and self._silent(scene, still) else None
 
-    def _silent(self, still: int) -> bool:
+    def _silent(self, scene: Scene, still: int) -> bool:
         if self._counted and still < self._counted[0] + SILENT_SECONDS:
             return False
-        before, self._counted = self._counted, (still, self._link_bytes() or 0)
-        return before is not None and self._counted[1] - before[1] <= _CHATTER_BYTES
+        before, self._counted = self._counted, (still, sent := self._link_bytes())
+        if before is None or (sent or 0) - (before[1] or 0) > _CHATTER_BYTES:
+            return False
+        # A host may be waiting for a transfer that is not counted, or for its default stream's
+        # work while another stream is rightly ahead of its peers.
+        aside = any(call.wait_stream for call, _ in scene.blocked.values())
+        return still >= UNSURE_SECONDS or not (self._on_gpu and (sent is None or aside))
 
 
 def _describe(scene: Scene) -> str:

@@ -38,7 +38,7 @@ def warnings(logs: list[Log], file: str) -> Iterator[str]:
         ranks, call = strays
         yield (
             f"{file}:{call.line}: {name_ranks(ranks)} exchange messages on the world group. If "
-            "they are a subgroup, pass its group=: on NCCL the world group's traffic is one queue."
+            "they are meant as a subgroup, pass its group=."
         )
 
 

@@ -19,6 +19,11 @@ class Log:
     """By index, oldest first."""
 
     @property
+    def current(self) -> Call | None:
+        """The call that the host is in."""
+        return self.calls.get(self.header.waiting - 1)
+
+    @property
     def latest(self) -> list[Call]:
         """The calls of the latest `inner_steps`."""
         return [call for index, call in self.calls.items() if index >= self.header.first]

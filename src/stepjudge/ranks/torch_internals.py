@@ -1,0 +1,137 @@
+"""Every private name of torch that the ranks use. Any release may move one.
+
+Each has a test in tests/ranks/test_torch_internals.py.
+"""
+
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch._dynamo  # Most files need it, so the launcher loads it once for all ranks.
+from torch._C._dynamo import eval_frame
+from torch.distributed import distributed_c10d as c10d
+from torch.distributed.tensor import DTensor
+from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
+
+from stepjudge.contract.journal import Op
+
+COLLECTIVES = {
+    Op.all_reduce: ("allreduce_", "allreduce_coalesced_"),
+    Op.all_gather: (
+        "allgather_",
+        "_allgather_base_",
+        "allgather_coalesced_",
+        "allgather_into_tensor_coalesced_",
+    ),
+    Op.reduce_scatter: (
+        "reduce_scatter_",
+        "_reduce_scatter_base_",
+        "reduce_scatter_tensor_coalesced_",
+    ),
+    Op.all_to_all: ("alltoall_", "alltoall_base_"),
+    Op.broadcast: ("broadcast_",),
+    Op.reduce: ("reduce_",),
+    Op.gather: ("gather_",),
+    Op.scatter: ("scatter_",),
+    Op.barrier: ("barrier",),
+}
+"""The operators of `torch.ops.c10d`."""
+FUNCTIONAL = "_c10d_functional"
+"""The namespace of the collectives that DTensor and compiled graphs call."""
+CPU_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
+NEW_GROUP = c10d, "_new_process_group_helper"
+RUN_BACKWARD = torch.autograd, "_engine_run_backward"
+COMPILED_MODULE = "_orig_mod"
+WRAPPER_PREFIXES = re.compile(
+    rf"(?<![^.])(module|{COMPILED_MODULE}|_checkpoint_wrapped_module|_fsdp_wrapped_module)\."
+)
+
+_HOOK_KEY = torch._C.DispatchKey.BackendSelect
+BELOW_HOOKS = torch._C._dispatch_keyset_full_after(_HOOK_KEY)
+"""A hook goes on with `operator.redispatch(keys & BELOW_HOOKS, ...)`."""
+
+storage_address: Callable[[torch.Tensor], int] = vars(torch._C)["_storage_address"]
+_graph_task = torch._C._current_graph_task_id
+_engine: Any = torch.autograd.Variable._execution_engine
+
+
+def scoped_library(namespace: str) -> AbstractContextManager[torch.library.Library]:
+    """Its hooks go when the context ends."""
+    library: AbstractContextManager[Any] = torch.library._scoped_library(namespace, "IMPL")
+    return library
+
+
+def hook(library: torch.library.Library, name: str, kernel: Callable[..., Any]) -> None:
+    """`kernel(keys, *arguments)` runs below autograd and tensor subclasses, on any device."""
+    library.impl(name, kernel, _HOOK_KEY.name, with_keyset=True)
+
+
+def never_compile(*functions: Callable[..., Any]) -> None:
+    """The compiler never traces into a kernel, but it would compile the frames that one opens."""
+    skip = eval_frame._FrameAction.SKIP
+    for function in functions:
+        strategy = eval_frame._FrameExecStrategy(skip, skip)
+        eval_frame.set_code_exec_strategy(function.__code__, strategy)
+
+
+def argument_names(operator: Any) -> list[str]:
+    return [argument.name for argument in operator._schema.arguments]
+
+
+def new_group_of(helper: Any, *arguments: Any, **options: Any) -> tuple[str, Sequence[int]]:
+    """The name and the ranks of the group that a call of NEW_GROUP makes."""
+    given = inspect.signature(helper).bind(*arguments, **options).arguments
+    return given["group_name"], given["global_ranks_in_group"] or range(given["group_size"])
+
+
+@contextmanager
+def uncounted_groups() -> Iterator[None]:
+    """Torch names groups by counting. A file's first is number 1, whatever we made before."""
+    count = c10d._world.group_count
+    yield
+    c10d._world.group_count = count
+
+
+def set_default_group_timeout(timeout: timedelta) -> None:
+    """A new group doesn't inherit the world's."""
+    vars(c10d).update(default_pg_timeout=timeout, default_pg_nccl_timeout=timeout)
+
+
+def called_by_the_engine() -> bool:
+    """Whether our caller was called straight from C++ in a backward pass, and not a nested one.
+
+    Reentrant checkpointing nests one for each layer.
+    """
+    if _graph_task() == -1:
+        return False
+    caller = sys._getframe(1).f_back
+    if caller and caller.f_code.co_name != RUN_BACKWARD[1]:
+        return False
+    while caller and caller.f_code.co_filename != torch.autograd.function.__file__:
+        caller = caller.f_back
+    return caller is None
+
+
+def at_end_of_backward(callback: Callable[[], object]) -> None:
+    _engine.queue_callback(callback)
+
+
+def shard_start(tensor: DTensor) -> tuple[int, ...]:
+    """Where this rank's shard begins in the whole tensor."""
+    mesh, placements = tensor.device_mesh, tensor.placements
+    return compute_local_shape_and_global_offset(tensor.shape, mesh, placements)[1]
+
+
+def flat_parameter(module: torch.nn.Module) -> Any:
+    """Where FSDP1 keeps a module's weights."""
+    return getattr(module, "_flat_param", None)
+
+
+def local_storage(tensor: torch.Tensor) -> torch.UntypedStorage:
+    """Unlike `to_local`, this is safe on a parameter whose process group has gone."""
+    return getattr(tensor, "_local_tensor", tensor).untyped_storage()
