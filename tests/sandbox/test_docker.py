@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -214,6 +215,31 @@ def test_the_image_pins_the_versions_that_the_tests_use():
     pins = {line for line in lines if "==" in line}
     assert len(pins) == 2
     assert pins <= set((ROOT / "constraints.txt").read_text().splitlines())
+
+
+def test_the_pinned_torch_is_one_that_flash_attn_compiles_on():
+    assert "flash-attn==2.8.3" in (ROOT / "environments/Dockerfile").read_text()
+    pin = re.search(r"torch==2\.(\d+)", (ROOT / "environments/requirements.txt").read_text())
+    assert int(pin[1]) < 14
+
+
+def test_only_flash_attn_needs_another_base_and_it_is_told_its_architectures():
+    cpu, cuda = (image.build_arguments(device, None, None) for device in ("cpu", "cuda"))
+    assert cuda == cpu | {"DEVICE": "cuda"}
+    flash = image.build_arguments("cuda", None, "80,90")
+    assert "-devel-" in flash["BASE"]
+    assert flash["FLASH_ATTN_CUDA_ARCHS"] == "80;90"
+    declared = re.findall(r"^ARG (\w+)", (ROOT / "environments/Dockerfile").read_text(), re.M)
+    assert set(declared) == set(flash)
+
+
+@pytest.mark.parametrize(
+    ("device", "architectures"), [("cpu", "90"), ("cuda", "9.0"), ("cuda", "")]
+)
+def test_a_flash_attn_that_could_not_run_is_refused_before_the_build(device, architectures):
+    done = cli("build", "--device", device, "--flash-attn", architectures)
+    assert done.returncode == 2
+    assert "invalid_option: --flash-attn" in done.stderr
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ class DeviceName(StrEnum):
 
 def build(
     device: Annotated[
-        DeviceName, typer.Option(help="cuda adds flash-attn, which takes long to compile.")
+        DeviceName, typer.Option(help="Which build of torch to install.")
     ] = DeviceName.cpu,
     base: Annotated[
         str | None, typer.Option(metavar="IMAGE", help="A Debian or Ubuntu image to start from.")
@@ -25,11 +25,16 @@ def build(
         Path | None,
         typer.Option(metavar="DIR", help="Install only from the wheels in this folder."),
     ] = None,
+    flash_attn: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ARCHS", help="Add flash-attn for these GPUs, such as 90 or 80,90. It is slow."
+        ),
+    ] = None,
 ) -> None:
     """Build the docker sandbox's image, and print its tag."""
     from stepjudge.sandbox.engine import Engine
-    from stepjudge.sandbox.image import DEFAULT_BASES, build_image
+    from stepjudge.sandbox.image import build_image
 
     with common.reporting():
-        base = base or DEFAULT_BASES[device.value]
-        print(build_image(Engine(), device.value, base, wheels, common.say))
+        print(build_image(Engine(), device.value, base, wheels, flash_attn, common.say))

@@ -91,6 +91,8 @@ class _Container(Box):
         engine, spec = self._engine, self.spec
         mounts = {name: f"/run/{name}" for name in spec.mounts}
         environment = base.scratch_environment("/tmp", mounts) | network.link_environment(spec.link)
+        if not spec.gpus:  # NVIDIA's base images ask for every GPU, and its runtime obliges.
+            environment["NVIDIA_VISIBLE_DEVICES"] = "void"
         self._id = _create(
             engine,
             _host_config(spec, mounts),

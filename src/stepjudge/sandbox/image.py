@@ -12,10 +12,9 @@ from stepjudge.contract.hparams import Device
 from stepjudge.contract.paths import PACKAGE, bundled
 from stepjudge.sandbox.engine import Engine
 
-DEFAULT_BASES: dict[Device, str] = {
-    "cpu": "debian:bookworm-slim",
-    "cuda": "nvidia/cuda:13.0.2-devel-ubuntu24.04",
-}
+_BASE = "debian:bookworm-slim"
+_BASE_WITH_NVCC = "nvidia/cuda:13.0.2-devel-ubuntu24.04"
+_ARCHITECTURES = ("80", "90", "100", "120")  # flash-attn silently ignores any other.
 _DEVICE, _CONTENT = "stepjudge.device", "stepjudge.content"
 _UPLOAD_SECONDS = 1800
 _SILENT_SECONDS = 6 * 3600  # flash-attn compiles for hours, and says little.
@@ -47,9 +46,12 @@ def built_images(engine: Engine, device: Device) -> list[dict[str, Any]]:
 
 
 def find_image(engine: Engine, device: Device) -> tuple[str, str]:
-    """The id and the tag of the newest image that has this installation's code."""
+    """The id and the tag of the newest image that has this installation's code.
+
+    CPU ranks make do with a CUDA image.
+    """
     images, content = built_images(engine, device), content_hash()
-    for image in images:
+    for image in images + (built_images(engine, "cuda") if device == "cpu" else []):
         if image["Labels"].get(_CONTENT) == content:
             return image["Id"], (image.get("RepoTags") or ["untagged"])[0]
     state = "is stale: it was built from other code" if images else "has not been built"
@@ -58,15 +60,40 @@ def find_image(engine: Engine, device: Device) -> tuple[str, str]:
     )
 
 
+def build_arguments(device: Device, base: str | None, flash_attn: str | None) -> dict[str, str]:
+    if flash_attn is None:
+        return {"BASE": base or _BASE, "DEVICE": device}
+    if device != "cuda":
+        raise ConfigError("invalid_option", "--flash-attn needs --device cuda.")
+    architectures = flash_attn.replace(",", " ").replace(";", " ").split()
+    if not architectures or not set(architectures) <= set(_ARCHITECTURES):
+        raise ConfigError(
+            "invalid_option",
+            f"--flash-attn takes architectures from {', '.join(_ARCHITECTURES)}, not "
+            f"{flash_attn!r}. An A100 is 80, an H100 is 90, and both are 80,90.",
+        )
+    return {
+        "BASE": base or _BASE_WITH_NVCC,
+        "DEVICE": device,
+        "FLASH_ATTN_CUDA_ARCHS": ";".join(architectures),
+    }
+
+
 def build_image(
-    engine: Engine, device: Device, base: str, wheels: Path | None, show: Callable[[str], None]
+    engine: Engine,
+    device: Device,
+    base: str | None,
+    wheels: Path | None,
+    flash_attn: str | None,
+    show: Callable[[str], None],
 ) -> str:
-    """Returns the tag."""
+    """Returns the tag. `flash_attn` names the architectures to compile it for."""
+    arguments = build_arguments(device, base, flash_attn)
     extra = sorted(wheels.glob("*.whl")) if wheels else []
     if wheels and not extra:
         raise ConfigError("invalid_option", f"--wheels: there are no wheels in {wheels}.")
     content = content_hash()
-    inputs = repr((content, base, [wheel.name for wheel in extra]))
+    inputs = repr((content, arguments, [wheel.name for wheel in extra]))
     tag = f"stepjudge-{device}:{hashlib.sha256(inputs.encode()).hexdigest()[:16]}"
     with tempfile.TemporaryFile() as context:
         _pack(context, context_files() | {f"wheels/{wheel.name}": wheel for wheel in extra})
@@ -76,7 +103,7 @@ def build_image(
                 fileobj=context,
                 custom_context=True,
                 tag=tag,
-                buildargs={"BASE": base, "DEVICE": device},
+                buildargs=arguments,
                 labels={_DEVICE: device, _CONTENT: content},
                 forcerm=True,
                 decode=True,
