@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Most of an evaluation is one process importing torch, so two tests at a time fill two cores.
 PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: setup demo lint test test-slow test-exhaustive test-gpu
+.PHONY: setup demo lint test test-slow test-exhaustive gpu-kit test-gpu
 
 setup: .venv/.installed
 
@@ -30,5 +30,25 @@ test-slow: setup
 test-exhaustive: setup
 	$(PYTEST) -m exhaustive
 
+# The GPU host's Python, which the kit is made for.
+KIT_PYTHON = 3.12
+KIT_PLATFORMS = manylinux_2_28_x86_64 manylinux_2_17_x86_64 manylinux2014_x86_64
+
+gpu-kit: setup
+	rm -rf gpu-kit
+	$(BIN)/pip install --quiet --no-compile --target gpu-kit --only-binary :all: \
+		--python-version $(KIT_PYTHON) $(KIT_PLATFORMS:%=--platform %) -r tests/gpu/kit.txt
+
+DEVICE = cuda
+PART =
+REPORT = proof-$(DEVICE).json
+PROOF = -m tests.gpu.proof --device $(DEVICE) --report "$(REPORT)" $(PART)
+
+# With a kit and no .venv, the proof runs on the host's own Python and torch.
+ifeq ($(wildcard gpu-kit .venv/.installed),gpu-kit)
+test-gpu:
+	PYTHONPATH="$(CURDIR)/src:$(CURDIR)/gpu-kit$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) $(PROOF)
+else
 test-gpu: setup
-	$(BIN)/pytest -m gpu -rP
+	$(BIN)/python $(PROOF)
+endif

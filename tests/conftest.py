@@ -8,7 +8,6 @@ from stepjudge.sandbox.docker import DockerSandbox
 from stepjudge.store.database import open_database
 from stepjudge.store.transactions import Store
 from tests.support import need
-from tests.validator.contest import Contest
 
 ENGINE = os.environ.get("DOCKER_HOST")
 POSTGRES = os.environ.get("STEPJUDGE_TEST_POSTGRES")
@@ -89,4 +88,6 @@ def store(database_url, tmp_path):
 
 @pytest.fixture
 def contest(store, monkeypatch):
+    from tests.validator.contest import Contest  # It needs FastAPI, which a GPU host may lack.
+
     return Contest(store, monkeypatch)

@@ -17,7 +17,7 @@ from stepjudge.sandbox import network
 from stepjudge.sandbox.base import Box, Output, Spec
 
 DYING_SECONDS = 60
-_INHERITED = ("LD_LIBRARY_PATH", "CUDA_HOME")
+_INHERITED = ("LD_LIBRARY_PATH", "CUDA_HOME", "TRITON_LIBCUDA_PATH")
 
 
 def package_folders() -> list[str]:
