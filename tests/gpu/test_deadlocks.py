@@ -1,5 +1,6 @@
 """The watch tells a deadlock from a wait, though a host runs ahead of its GPU."""
 
+from stepjudge.judge.journal import deadlock
 from tests.gpu.host import MARKS, judge_here, only_on_cuda
 from tests.support import submission
 
@@ -35,7 +36,8 @@ def cross(rank, device):
 """
 
 
-def test_a_receive_that_waits_on_a_side_stream_is_no_deadlock():
+def test_a_receive_that_waits_on_a_side_stream_is_no_deadlock(monkeypatch):
+    monkeypatch.setattr(deadlock, "UNSURE_SECONDS", 0)  # So that the journals alone decide.
     verdict = judge_here(submission(before="timed and cross(rank, device)", top=CROSSED), 4)
     assert verdict.success, verdict.error
     only_on_cuda("A side stream")
@@ -44,7 +46,7 @@ def test_a_receive_that_waits_on_a_side_stream_is_no_deadlock():
 
 def test_a_ring_of_receives_is_diagnosed():
     ring = "dist.recv(torch.zeros(8, device=device), (rank + 1) % 4)"
-    assert "a cycle of receives" in judge_here(submission(ring), 4, eval_timeout=60).error
+    assert "a cycle of receives" in judge_here(submission(ring), 4).error
 
 
 def test_a_cpu_tensor_given_to_nccl_is_explained():
