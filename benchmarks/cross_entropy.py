@@ -21,7 +21,8 @@ from torch.distributed.tensor import DTensor, Shard
 
 from stepjudge.parallel import ProcessGroups, vocab_parallel_cross_entropy
 
-RANKS, TOKENS, VOCAB, ROUNDS = 4, 64, 262_144, 15
+RANKS, TOKENS, VOCAB, ROUNDS = 4, 64, 262_145, 15
+SHARD = -(-VOCAB // RANKS)  # megatron-core takes only equal shards, so the last is padded.
 DTYPES = (torch.bfloat16, torch.float32)
 OURS, GATHER, MEGATRON = "vocab-parallel", "gather, then softmax", "megatron-core"
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # From glibc's malloc.h.
@@ -81,7 +82,7 @@ def race():
     mallopt(M_MMAP_THRESHOLD, 1 << 20)  # A buffer that is reused would not raise the resident set.
     labels = torch.randint(VOCAB, (TOKENS,), generator=torch.Generator().manual_seed(0))
     torch.manual_seed(dist.get_rank())
-    shards = {dtype: torch.randn(TOKENS, VOCAB // RANKS).to(dtype) for dtype in DTYPES}
+    shards = {dtype: torch.randn(TOKENS, SHARD).to(dtype) for dtype in DTYPES}
     peaks = {
         dtype: {name: peak_and_loss(loss, logits, labels) for name, loss in losses.items()}
         for dtype, logits in shards.items()

@@ -17,7 +17,7 @@ TRAINED = 4 * BF16  # A weight, its gradient and AdamW's two moments.
 hparams = load_hparams("hparams")
 ranks, length = hparams.ranks, hparams.benchmark_sequence_length
 config = Qwen2Config(  # Qwen2.5-7B, with Gemma 3's vocabulary.
-    vocab_size=262_144,
+    vocab_size=262_145,
     hidden_size=3584,
     intermediate_size=18_944,
     num_hidden_layers=28,
@@ -63,7 +63,8 @@ rows = 2**30 // row_logits  # The starter files' LOGITS_BUDGET.
 sharded, split_rows = total / ranks, hparams.benchmark_batch_size / ranks
 # The first stage is the fullest: it has the embedding, and 2 pp − 1 micro-batches in flight.
 stage, half = (balance(layers, head_cost(model, length), pp, 1)[0] for pp in (ranks, 2))
-in_pipeline = 2 * ranks * length * stage * saved  # One more, for the deferred weight gradients.
+# They have two rows each. One more is counted, for the deferred weight gradients.
+in_pipeline = 2 * ranks * 2 * length * stage * saved
 tp, mixed = ends + layers * layer / ranks, ends + layers * layer / 2
 budgets = {
     "reference": (sharded, gathered(FP32), chunked_loss(trusted), activations(trusted)),

@@ -7,8 +7,8 @@ and drains. The zero-bubble schedule shortens that: a stage sends its input's gr
 and computes its weights' gradients when it would otherwise wait. In its H2 form, a stage also runs
 forward passes ahead until its first gradient is back.
 
-Production needs about 39 GB on the fullest GPU, by arithmetic: 22 of weights, gradients and AdamW
-state, and 17 for the activations and gradients in flight.
+Production needs about 53 GB on the fullest GPU, by arithmetic: 22 of weights, gradients and AdamW
+state, and 31 for the activations and gradients in flight.
 """
 
 from functools import cache
@@ -17,7 +17,9 @@ import torch
 
 from stepjudge.parallel import Pipeline, ProcessGroups
 
-MICRO_BATCH_TOKENS = 256  # smaller ones fill the pipeline sooner, but pay more overhead
+# Smaller micro-batches fill the pipeline sooner. But a GPU would finish their kernels faster than
+# Python can launch them. In production this makes 8, and H2 needs 7 to keep four stages busy.
+CPU_MICRO_BATCH_TOKENS, GPU_MICRO_BATCH_TOKENS = 256, 2048
 
 
 def get_strategy():
@@ -30,13 +32,16 @@ def make_groups(device):
 
 
 def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
+    on_gpu = device.type == "cuda"
+    # A copy from the host waits for the GPU, so make them all now. Nothing in a step waits for it.
     batches = [next(data_iterator).to(device) for _ in range(num_steps)]
     pipeline = Pipeline(
         model,
         make_groups(device),
         batches[0][:, :-1].shape,
         schedule="zero_bubble_h2",
-        micro_batch_tokens=MICRO_BATCH_TOKENS,
+        micro_batch_tokens=GPU_MICRO_BATCH_TOKENS if on_gpu else CPU_MICRO_BATCH_TOKENS,
+        compile=on_gpu,  # The norms, the MLP's gate and the loss. The warm-up call pays for it.
     )
     # A stage keeps only a few micro-batches' activations, so it needn't compute them twice.
     for layer in model.model.layers:

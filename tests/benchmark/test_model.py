@@ -136,7 +136,7 @@ def test_too_few_positions_are_found_beforehand(describe, config):
 
 
 def test_the_production_models_flops_match_hand_arithmetic(describe):
-    hidden, layers, key_value, mlp, vocabulary = 3584, 28, 4 * 128, 18944, 262_144
+    hidden, layers, key_value, mlp, vocabulary = 3584, 28, 4 * 128, 18944, 262_145
     config = {
         "model_type": "qwen2",
         "hidden_size": hidden,

@@ -256,9 +256,9 @@ def test_each_wrong_result_has_its_code(code, given_offer):
 
 
 def test_the_sample_of_a_large_model_is_small_secret_and_has_every_tensor():
-    sizes = [(262_144, 3584), *[(18_944, 3584)] * 100, (3584,), (512,)]
+    sizes = [(262_145, 3584), *[(18_944, 3584)] * 100, (3584,), (512,)]
     weights = tuple(Weight(names=(str(i),), shape=shape) for i, shape in enumerate(sizes))
-    layout = LAYOUT.model_copy(update={"weights": weights, "vocab_size": 262_144})
+    layout = LAYOUT.model_copy(update={"weights": weights, "vocab_size": 262_145})
     sample, other = (sampling.draw_sample(layout, 1024, seed) for seed in "ab")
     assert 2_000_000 <= sum(sample.counts[:-1]) < 2_200_000
     assert min(sample.counts) == 512

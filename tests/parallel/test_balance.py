@@ -30,7 +30,7 @@ def test_no_split_gives_the_busiest_rank_less(ranks, per_rank):
 def test_the_production_head_is_worth_four_layers():
     with torch.device("meta"):
         model = make_model(
-            vocab_size=262_144,
+            vocab_size=262_145,
             hidden_size=3584,
             intermediate_size=18_944,
             num_attention_heads=28,

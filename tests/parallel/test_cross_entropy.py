@@ -21,15 +21,15 @@ def draw(groups, vocab, ignore_index=-100):
 
 
 class Buffers(TorchDispatchMode):
-    """The most bytes alive at once in new tensors whose last dimension is `width`."""
+    """The most bytes alive at once in new tensors whose last dimension is one of `widths`."""
 
-    def __init__(self, width):
+    def __init__(self, *widths):
         super().__init__()
-        self.width, self.alive, self.peak = width, weakref.WeakSet(), 0
+        self.widths, self.alive, self.peak = {(w,) for w in widths}, weakref.WeakSet(), 0
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         made = operation(*args, **kwargs or {})
-        if torch.is_tensor(made) and made.shape[-1:] == (self.width,) and not operation.is_view:
+        if torch.is_tensor(made) and made.shape[-1:] in self.widths and not operation.is_view:
             self.alive.add(made.untyped_storage())
             self.peak = max(self.peak, sum(storage.nbytes() for storage in self.alive))
         return made
@@ -110,14 +110,17 @@ def test_the_chunked_head_matches_one_process(rank, dtype, chunk_tokens, chunks)
     assert exchanges.seen == [("allreduce", groups.tp)] * (2 * chunks + 1)
 
 
-def test_the_chunked_head_holds_one_chunk_and_finds_only_the_gradients_asked_for(rank):
+@pytest.mark.parametrize(("width", "padded"), [(64, 64), (129, 192)])
+def test_the_chunked_head_holds_one_chunk_and_finds_only_the_gradients_asked_for(
+    rank, width, padded
+):
     groups = groups_of(tp=2, cp=2)
     labels = draw(groups, 26)
-    hidden, weight = leaf(torch.randn(*labels.shape, 16)), torch.randn(13, 16)
-    with Buffers(13) as buffers:
+    hidden, weight = leaf(torch.randn(*labels.shape, 16)), torch.randn(width, 16)
+    with Buffers(width, padded) as buffers:
         loss = chunked_head_loss(hidden, weight, labels, groups.tp, chunk_tokens=5)
         loss.backward()
-    assert buffers.peak == 2 * 5 * 13 * 4  # A chunk's logits and its buffer.
+    assert buffers.peak == 5 * (padded + width) * 4  # A chunk's logits and its buffer.
     assert hidden.grad.any() and weight.grad is None
 
     with torch.no_grad(), Exchanges() as exchanges:

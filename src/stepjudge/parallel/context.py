@@ -26,11 +26,12 @@ def context_parallel(model: Any) -> None:
     model.config._attn_implementation = _NAME
     if not is_context_parallel(model):
         model.model.register_forward_pre_hook(_add_positions, with_kwargs=True)
+        model.model.takes_zigzag = True
 
 
 def is_context_parallel(model: Any) -> bool:
     """The config can't tell, since several models may share one."""
-    return _add_positions in model.model._forward_pre_hooks.values()
+    return hasattr(model.model, "takes_zigzag")
 
 
 def _add_positions(body: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:

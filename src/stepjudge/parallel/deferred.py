@@ -13,26 +13,31 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
 
-_Work = list[tuple[Tensor, Tensor, Tensor]]
-"""For each layer: the weight, the input and the output's gradient."""
+Waiting = list[Callable[[], object]]
+"""Each of these adds to one weight's gradient."""
 
 
-def defer_weight_gradients(modules: Iterable[nn.Module]) -> Callable[[], Callable[[], None]]:
-    """Change the linear layers among `modules`, and return a `dw_builder` for PipelineStage."""
-    waiting: _Work = []
+def defer_weight_gradients(modules: Iterable[nn.Module], waiting: Waiting) -> None:
+    """Make the linear layers among `modules` leave their weight gradients in `waiting`."""
     for module in modules:
         if type(module) is nn.Linear and module.weight.requires_grad:
             module.forward = partial(_forward, module, waiting)  # type: ignore[method-assign]
 
-    def take() -> Callable[[], None]:
-        work = waiting.copy()
-        waiting.clear()
-        return partial(_add_gradients, work)
 
-    return take
+def take(waiting: Waiting) -> Callable[[], None]:
+    """The work that one backward pass has left: PipelineStage's `dw_builder`."""
+    work = waiting.copy()
+    waiting.clear()
+
+    @torch.no_grad()
+    def run() -> None:
+        while work:
+            work.pop()()
+
+    return run
 
 
-def _forward(module: nn.Linear, waiting: _Work, inputs: Tensor) -> Tensor:
+def _forward(module: nn.Linear, waiting: Waiting, inputs: Tensor) -> Tensor:
     output: Tensor = _Linear.apply(inputs, module.weight, module.bias, waiting)
     return output
 
@@ -40,7 +45,7 @@ def _forward(module: nn.Linear, waiting: _Work, inputs: Tensor) -> Tensor:
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, waiting: _Work
+        ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, waiting: Waiting
     ) -> Tensor:
         ctx.save_for_backward(inputs)
         # Not saved: a checkpoint would hand back a detached weight, whose `grad` is its own.
@@ -52,17 +57,14 @@ class _Linear(torch.autograd.Function):
         (inputs,) = ctx.saved_tensors
         gradient = gradient.contiguous()
         rows = gradient.flatten(0, -2)
-        ctx.waiting.append((ctx.weight, inputs.detach().flatten(0, -2), rows))
+        ctx.waiting.append(partial(_add_gradient, ctx.weight, inputs.detach().flatten(0, -2), rows))
         return gradient @ ctx.weight, None, rows.sum(0) if ctx.needs_input_grad[2] else None, None
 
 
-@torch.no_grad()
-def _add_gradients(work: _Work) -> None:
-    while work:
-        weight, inputs, gradient = work.pop()
-        if weight.grad is None:
-            weight.grad = gradient.T @ inputs
-        elif isinstance(weight, DTensor):
-            weight.grad += gradient.T @ inputs
-        else:
-            weight.grad.addmm_(gradient.T, inputs)  # No temporary as large as the weight.
+def _add_gradient(weight: Tensor, inputs: Tensor, gradient: Tensor) -> None:
+    if weight.grad is None:
+        weight.grad = gradient.T @ inputs
+    elif isinstance(weight, DTensor):
+        weight.grad += gradient.T @ inputs
+    else:
+        weight.grad.addmm_(gradient.T, inputs)  # No temporary as large as the weight.

@@ -3,6 +3,7 @@
 from typing import Any
 
 _MODULES = ("model.embed_tokens", "model.layers", "model.norm", "lm_head")
+_FAMILIAR = tuple(f"transformers.models.{name}." for name in ("llama", "mistral", "qwen2", "qwen3"))
 
 
 def require_llama_shape(model: Any, part: str, *in_each_layer: str) -> None:
@@ -15,6 +16,11 @@ def require_llama_shape(model: Any, part: str, *in_each_layer: str) -> None:
             f"{part} needs a whole Llama-shaped model, "
             f"and this {type(model).__name__} has no {missing}."
         )
+
+
+def is_familiar(module: Any) -> bool:
+    """Whether its code is known well enough to take short cuts through it."""
+    return type(module).__module__.startswith(_FAMILIAR)
 
 
 def is_tied(model: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,12 +12,15 @@ from torch.distributed.tensor import DTensor, Shard
 
 from stepjudge.parallel import schedules
 from stepjudge.parallel.balance import balance, head_cost
+from stepjudge.parallel.compiled import compile_pointwise
 from stepjudge.parallel.context import context_parallel, is_context_parallel
 from stepjudge.parallel.cross_entropy import IGNORE_INDEX, vocab_parallel_cross_entropy
-from stepjudge.parallel.deferred import defer_weight_gradients
+from stepjudge.parallel.deferred import Waiting, defer_weight_gradients, take
+from stepjudge.parallel.gradients import local_gradient
 from stepjudge.parallel.groups import ProcessGroups, all_reduce, require_count
+from stepjudge.parallel.head import align_head
 from stepjudge.parallel.llama import is_tied
-from stepjudge.parallel.reduction import TokenMean, local_gradient, reduce_gradients
+from stepjudge.parallel.reduction import TokenMean, reduce_gradients
 from stepjudge.parallel.stages import cut, require_splittable
 from stepjudge.parallel.zigzag import Zigzag
 
@@ -48,6 +52,7 @@ class Pipeline:
         stages_per_rank: int | None = None,
         micro_batch_tokens: int = 256,
         layers_per_stage: Sequence[int] | None = None,
+        compile: bool = False,
     ) -> None:
         require_splittable(model)
         _check(model, groups, shape, micro_batch_tokens)
@@ -57,7 +62,7 @@ class Pipeline:
         self.layers_per_stage = _layers_per_stage(model, length, ranks, per_rank, layers_per_stage)
         """For every stage, on whichever rank. Stage s is on rank s % pp."""
 
-        self._model, self._groups = model, groups
+        self._model, self._groups, self._compile = model, groups, compile
         self._first, self._last, self._tied = rank == 0, rank == ranks - 1, is_tied(model)
         self._device, dtype = model.lm_head.weight.device, model.lm_head.weight.dtype
         self._zigzag = Zigzag(length, groups.cp, self._device)
@@ -69,6 +74,15 @@ class Pipeline:
         options = {"zigzag": self._zigzag} if is_context_parallel(model) else {}
         self._stages = cut(model, self.layers_per_stage, own, options)
 
+        if compile:
+            compile_pointwise(model)
+        plain_head = "forward" not in vars(model.lm_head)  # The caller may have replaced it.
+        waiting: Waiting | None = None
+        if schedule.startswith("zero_bubble"):
+            defer_weight_gradients(model.modules(), waiting := [])
+        if plain_head:
+            align_head(model.lm_head, waiting)
+
         tokens = self._zigzag.positions.size(1)
         wanted = rows * tokens / micro_batch_tokens
         self.micro_batches = schedules.count_micro_batches(schedule, ranks, rows, wanted)
@@ -78,8 +92,6 @@ class Pipeline:
         size = (rows // self.micro_batches, tokens, model.config.hidden_size)
         hidden = torch.empty(size, dtype=dtype, device="meta", requires_grad=True)
         index = torch.empty(1, dtype=torch.int64, device="meta")
-        defers = schedule.startswith("zero_bubble")
-        deferred = defer_weight_gradients(model.modules()) if defers else None
         runners = [
             PipelineStage(
                 stage,
@@ -89,7 +101,7 @@ class Pipeline:
                 input_args=hidden if number else index,
                 output_args=hidden,
                 group=groups.pp,
-                dw_builder=deferred,
+                dw_builder=None if waiting is None else partial(take, waiting),
             )
             for number, stage in zip(own, self._stages, strict=True)
         ]
@@ -98,7 +110,8 @@ class Pipeline:
     def step(self, inputs: Tensor, labels: Tensor) -> None:
         """Set every gradient to that of the mean loss over all replicas' tokens.
 
-        Every rank of a replica passes the same whole rows. A label of −100 doesn't count.
+        Every rank of a replica passes the same whole rows. A label of −100 doesn't count. If they
+        are on the device already, no step after the first makes the host wait for it.
         """
         if not tuple(inputs.shape) == tuple(labels.shape) == self._shape:
             raise ValueError(
@@ -125,7 +138,7 @@ class Pipeline:
         """This rank's share of the last step's result. Every rank must call it."""
         logits, loss = None, None
         if self._mean is not None and self._last_row is not None:
-            logits, loss = self._whole_row(self._last_row), self._mean.total().item()
+            logits, loss = self._whole_row(self._last_row.contiguous()), self._mean.total().item()
         # Copies of a weight would only lengthen the handover.
         state = self._model.state_dict() if self._groups.dp_cp.rank() == 0 else None
         return StageResult(logits, total_tokens, loss, state)
@@ -146,7 +159,8 @@ class Pipeline:
         self._last_row = None
         logits = self._model.lm_head(hidden)
         self._last_row = logits[-1:].detach()
-        return self._mean(vocab_parallel_cross_entropy(logits, labels, self._groups.tp))
+        tp = self._groups.tp
+        return self._mean(vocab_parallel_cross_entropy(logits, labels, tp, compile=self._compile))
 
     def _whole_row(self, row: Tensor) -> Tensor:
         if self._groups.cp.size() > 1:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from stepjudge.parallel.cross_entropy import IGNORE_INDEX
+from stepjudge.parallel.gradients import local_gradient
 from stepjudge.parallel.groups import ProcessGroups, all_reduce
 
 _BUCKET_BYTES = 32 << 20
@@ -70,13 +71,6 @@ def _require_copies(parameters: Iterable[Tensor], groups: ProcessGroups) -> None
                     "These weights are sharded over dp or cp. FSDP reduces its own gradients, "
                     "so it goes with neither reduce_gradients nor Pipeline."
                 )
-
-
-def local_gradient(parameter: Tensor) -> Tensor:
-    """This rank's part. A missing gradient becomes zeros, since other ranks may have one."""
-    if parameter.grad is None:
-        parameter.grad = torch.zeros_like(parameter)
-    return parameter.grad.to_local() if isinstance(parameter.grad, DTensor) else parameter.grad
 
 
 def _buckets(gradients: Iterable[Tensor]) -> Iterator[list[Tensor]]:

@@ -1,13 +1,14 @@
 """Choosing among torch's pipeline schedules, and a number of micro-batches that one can take."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, get_args
 
 from torch import Tensor
 from torch.distributed import pipelining
-from torch.distributed.pipelining.schedules import _Action, _ComputationType
 
 from stepjudge.parallel.groups import require_count
+from stepjudge.parallel.torch_internals import Pass, schedule_in
 
 Schedule = Literal["1f1b", "interleaved", "zero_bubble", "zero_bubble_h2"]
 
@@ -45,29 +46,29 @@ def make_schedule(
         kind = pipelining.Schedule1F1B if filled else pipelining.ScheduleGPipe
     elif schedule == "interleaved":
         kind = pipelining.ScheduleInterleaved1F1B
+    elif schedule == "zero_bubble":
+        kind = pipelining.ScheduleInterleavedZeroBubble
     else:
-        kind = pipelining.ScheduleInterleavedZeroBubble if schedule == "zero_bubble" else _H2
+        kind = schedule_in(partial(_h2, stages[0].num_stages, micro_batches))
     # The loss is already a share of the whole step's mean.
     return kind(stages[0] if schedule == "1f1b" else stages, micro_batches, loss, scale_grads=False)
 
 
-class _H2(pipelining.ScheduleInterleavedZeroBubble):
-    """ZB-H2 of Qi et al., "Zero Bubble Pipeline Parallelism". Only the order of work is new.
+def _h2(ranks: int, micro_batches: int, rank: int) -> list[tuple[Pass, int]]:
+    """ZB-H2 of Qi et al., "Zero Bubble Pipeline Parallelism".
 
     A stage runs forward passes until its first gradient can be back, and keeps enough weight
     gradients for the end of the step to last until the next step's first input comes.
     """
-
-    def _calculate_single_rank_operations(self, rank: int) -> list[_Action | None]:
-        count, ahead = self._n_microbatches, 2 * (self.pp_group_size - rank) - 1
-        lags = (
-            (_ComputationType.BACKWARD_INPUT, ahead),
-            (_ComputationType.FORWARD, 0),
-            (_ComputationType.BACKWARD_WEIGHT, ahead + 2 * rank),
-        )
-        return [
-            _Action(rank, kind, turn - lag)
-            for turn in range(count + ahead + 2 * rank)
-            for kind, lag in lags
-            if 0 <= turn - lag < count
-        ]
+    ahead = 2 * (ranks - rank) - 1
+    lags: dict[Pass, int] = {
+        "BACKWARD_INPUT": ahead,
+        "FORWARD": 0,
+        "BACKWARD_WEIGHT": ahead + 2 * rank,
+    }
+    return [
+        (kind, turn - lag)
+        for turn in range(micro_batches + ahead + 2 * rank)
+        for kind, lag in lags.items()
+        if 0 <= turn - lag < micro_batches
+    ]

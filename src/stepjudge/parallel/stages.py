@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from stepjudge.parallel.llama import require_llama_shape
+from stepjudge.parallel.llama import is_familiar, require_llama_shape
+from stepjudge.parallel.torch_internals import shallow_copy
 
 # The model applies these outside its modules, so every stage would repeat them, or none do them.
 _BETWEEN_MODULES = (
@@ -36,20 +37,38 @@ class Stage(nn.Module):
 
     def __init__(self, body: Any, layers: range, last: bool, options: dict[str, Any]) -> None:
         super().__init__()
-        self.body = copy.copy(body)
-        self.body._modules = dict(body._modules)
+        self.body = shallow_copy(body)
         self.body.embed_tokens = Elsewhere(body.embed_tokens)
         self.body.layers = _only(body.layers, set(layers))
         if not last:
             self.body.norm = Elsewhere(body.norm)
+        # transformers makes no mask for an attention that it doesn't know. Before it makes one, it
+        # looks for packed rows, and waits for the GPU's answer. The layers keep the real config.
+        self._config, self._maskless = body.config, copy.copy(body.config)
+        if is_familiar(body):
+            self._maskless._attn_implementation = "stepjudge_maskless"
         self._options = options | {"use_cache": False}
         self.embedded: list[Tensor] = []
-        """The first stage's micro-batches. It is called with an index into them."""
+        """The first stage's micro-batches. It is called with an index into them, on the host."""
 
     def forward(self, given: Tensor) -> Tensor:
         hidden = self.embedded[int(given)] if self.embedded else given
+        plain = is_familiar(self.body) and _needs_no_mask(self._config, hidden.size(1))
+        self.body.config = self._maskless if plain else self._config
         output: Tensor = self.body(inputs_embeds=hidden, **self._options).last_hidden_state
         return output
+
+
+def _needs_no_mask(config: Any, length: int) -> bool:
+    """Without a mask these kernels are causal, and flash attention keeps to a window too."""
+    attention, window = config._attn_implementation, getattr(config, "sliding_window", None)
+    fits = attention == "sdpa" and (window or length) >= length
+    return getattr(config, "is_causal", True) and (fits or "flash_attention" in str(attention))
+
+
+def _without_positions(attention: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """Given them, flash attention looks for packed rows in every layer, and waits for the GPU."""
+    return args, {name: value for name, value in kwargs.items() if name != "position_ids"}
 
 
 def require_splittable(model: Any) -> None:
@@ -75,6 +94,9 @@ def cut(
         body.embed_tokens = Elsewhere(body.embed_tokens)
     if last not in own:
         body.norm, model.lm_head = Elsewhere(body.norm), Elsewhere(model.lm_head)
+    for name, module in body.named_modules():
+        if name.endswith(".self_attn") and is_familiar(module):
+            module.register_forward_pre_hook(_without_positions, with_kwargs=True)
     return stages
 
 

@@ -152,7 +152,7 @@ class Zigzag:
 
 def _lower_right(queries: int, keys: int) -> CausalBias:
     """A mask that flash attention can take. `causal_lower_right` would allocate queries × keys."""
-    bias = CausalBias.__new__(CausalBias)
+    bias = torch.empty(0).as_subclass(CausalBias)
     CausalBias.__init__(bias, CausalVariant.LOWER_RIGHT, queries, keys)
     return bias
 
