@@ -82,14 +82,14 @@ def all_keys(model: type[Settings] = Hparams, prefix: str = "") -> Iterator[tupl
 
 
 def _locate(name: str) -> Path:
-    known = {path.stem: path for path in sorted(bundled("hparams").glob("*.json"))}
+    known = {path.stem: path for path in bundled("hparams").glob("*.json")}
     if name in known:
         return known[name]
     if os.path.lexists(name):  # Unlike Path.exists, this never raises.
         return Path(name)
     raise ConfigError(
         "invalid_hparams",
-        f"There is no hparams file {name!r}. Give a path, or one of: {', '.join(known)}.",
+        f"There is no hparams file {name!r}. Give a path, or one of: {', '.join(sorted(known))}.",
     )
 
 
