@@ -15,11 +15,11 @@ import httpx
 import sqlalchemy as sa
 from harness import BIN, STARTERS, Targets, cpu_benchmark, fresh_home
 
-from stepjudge.contract.hparams_file import load_hparams
+from stepjudge.hparams.file import load_hparams
 from stepjudge.store.database import open_database
 from stepjudge.store.models import Code, Miner, Submission, utc_now
 from stepjudge.store.transactions import Store
-from stepjudge.validator.roster import enlist
+from stepjudge.validator.hosts.roster import enlist
 from stepjudge.validator.seasons import open_season
 from stepjudge.validator.standings import recrown
 

@@ -7,7 +7,7 @@ from harness import ROOT, Targets, fresh_home
 
 sys.path.insert(0, str(ROOT))
 
-from tests.debugging.hangs import HANGS
+from tests.judge.journal.hangs import HANGS
 from tests.support import judge
 
 targets = Targets()

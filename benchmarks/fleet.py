@@ -15,10 +15,10 @@ import httpx
 import numpy as np
 from harness import ROOT, STARTERS, Targets, error_of_median, fresh_home
 
-from stepjudge.contract.hparams_file import load_hparams
 from stepjudge.contract.job import Job
 from stepjudge.contract.source import read_source
-from stepjudge.validator.evaluators.choose import choose_evaluator
+from stepjudge.fleet.evaluators.choose import choose_evaluator
+from stepjudge.hparams.file import load_hparams
 
 sys.path.append(str(ROOT))
 from tests.fleet.cluster import ray_cluster

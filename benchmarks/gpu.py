@@ -21,11 +21,12 @@ from harness import ROOT, STARTERS, Targets, fresh_home
 
 from stepjudge.benchmark.flops import gpu_peak_tflops
 from stepjudge.contract.errors import ConfigError
-from stepjudge.contract.files import write_atomically
-from stepjudge.contract.hparams_file import parse_hparams
-from stepjudge.contract.job import WARMUP_STEPS, Job
+from stepjudge.contract.job import Job
 from stepjudge.contract.source import Source
+from stepjudge.hparams.file import parse_hparams
 from stepjudge.judge.evaluate import evaluate
+from stepjudge.paths import write_atomically
+from stepjudge.protocol.messages import WARMUP_STEPS
 
 MODEL_KEYS = (
     "vocab_size",

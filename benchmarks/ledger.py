@@ -16,10 +16,10 @@ import torch.distributed as dist
 from bare import load, train
 from harness import ROOT, STARTERS, Targets, error_of_median
 
-from stepjudge.contract.journal import SIZE
-from stepjudge.ranks.journal import Journal
-from stepjudge.ranks.lookout import looking_out
-from stepjudge.ranks.recorder import recording
+from stepjudge.protocol.journal import SIZE
+from stepjudge.ranks.journal.recorder import recording
+from stepjudge.ranks.journal.stack_sampler import looking_out
+from stepjudge.ranks.journal.writing import Journal
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("names", nargs="*", default=["ddp", "fsdp", "tp", "mixed", "pp"])

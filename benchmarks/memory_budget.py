@@ -7,8 +7,8 @@ CUDA's and NCCL's own buffers are not in them.
 import torch
 from transformers import AutoModelForCausalLM, Qwen2Config
 
-from stepjudge.contract.hparams_file import load_hparams
-from stepjudge.judge.sample import WEIGHT_ELEMENTS
+from stepjudge.hparams.file import load_hparams
+from stepjudge.judge.verify.sample import WEIGHT_ELEMENTS
 from stepjudge.parallel.balance import balance, head_cost
 
 BF16, FP32 = 2, 4

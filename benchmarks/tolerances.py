@@ -18,10 +18,10 @@ from unittest.mock import patch
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from stepjudge.contract.verdict import Verdict
-from stepjudge.judge import limits
 from stepjudge.judge.calibrate import share_of_limit
 from stepjudge.judge.evaluate import alone, prepare_bench
-from stepjudge.judge.reference import Trainer, Trial
+from stepjudge.judge.verify import limits
+from stepjudge.judge.verify.reference import Trainer, Trial
 from tests.submissions.corpus import BOTH, FAULTY, HONEST, Case, one_core
 
 TARGET = 0.5

@@ -88,6 +88,6 @@ def store(database_url, tmp_path):
 
 @pytest.fixture
 def contest(store, monkeypatch):
-    from tests.validator.contest import Contest  # It needs FastAPI, which a GPU host may lack.
+    from tests.validator.scripted import Contest
 
     return Contest(store, monkeypatch)

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from stepjudge.contract.hparams_file import parse_hparams
 from stepjudge.contract.job import Job
 from stepjudge.contract.source import Source, read_source
+from stepjudge.hparams.file import parse_hparams
 from stepjudge.judge.evaluate import evaluate
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -10,7 +10,7 @@ import typer
 import yaml
 
 from stepjudge.cli.main import app
-from stepjudge.contract.hparams_file import load_hparams
+from stepjudge.hparams.file import load_hparams
 from tests.support import ROOT
 
 SERVICES = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]

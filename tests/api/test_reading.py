@@ -7,7 +7,7 @@ import pytest
 
 from stepjudge.contract.source import Source
 from stepjudge.store.models import Draw
-from tests.validator.contest import code, crashed, host_fault, scored, sqlite_only, wrong
+from tests.validator.scripted import code, crashed, host_fault, scored, sqlite_only, wrong
 
 FIELDS = {
     "/health": "status",

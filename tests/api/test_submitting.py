@@ -14,7 +14,7 @@ from stepjudge.contract.errors import ConfigError, HostError
 from stepjudge.contract.views import Overview
 from stepjudge.store.models import Code, Submission
 from stepjudge.validator import miners
-from tests.validator.contest import code, crashed, sqlite_only, wrong
+from tests.validator.scripted import code, crashed, sqlite_only, wrong
 
 ROUTE = "/api/submissions"
 

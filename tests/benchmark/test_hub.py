@@ -27,10 +27,12 @@ MODEL = {
 _PREPARE = """
 import json, sys
 from stepjudge.benchmark.assets import prepare_assets
-from stepjudge.contract import errors, hparams_file, paths
+from stepjudge import paths
+from stepjudge.contract import errors
+from stepjudge.hparams.file import parse_hparams
 
 try:
-    print(prepare_assets(hparams_file.parse_hparams(json.load(sys.stdin), ""), paths.home()).folder)
+    print(prepare_assets(parse_hparams(json.load(sys.stdin), ""), paths.home()).folder)
 except errors.ConfigError as error:
     print(f"{error.code}: {error.message}")
 """

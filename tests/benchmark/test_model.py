@@ -7,8 +7,7 @@ from safetensors import SafetensorError
 
 from stepjudge.benchmark.flops import flops_per_token, matmul_flops_per_token
 from stepjudge.benchmark.model import build_model, describe_model
-from stepjudge.contract.hparams import Optimizer
-from stepjudge.contract.wire import Task
+from stepjudge.protocol.messages import Task
 from tests.benchmark.models import GPT2, QWEN, save_pretrained
 
 TASK = Task(
@@ -22,7 +21,7 @@ TASK = Task(
     batch_size=2,
     sequence_length=16,
     steps=3,
-    optimizer=Optimizer(),
+    optimizer={},
     micro_batch_tokens=2048,
 )
 OPT = {

@@ -12,7 +12,7 @@ import pytest
 from stepjudge.store.models import Judging, Season
 from tests.fleet.cluster import ray_cluster
 from tests.support import cli, submission, wait_for
-from tests.validator.contest import sqlite_only
+from tests.validator.scripted import sqlite_only
 from tests.validator.service import alive, benchmark_file, descendants, serving, working
 
 pytestmark = [pytest.mark.slow, sqlite_only]

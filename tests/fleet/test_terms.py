@@ -7,9 +7,9 @@ import pytest
 from stepjudge.contract.errors import ConfigError, HostError
 from stepjudge.contract.job import Job
 from stepjudge.contract.source import Source
+from stepjudge.fleet.evaluators.choose import choose_evaluator
+from stepjudge.fleet.worker.terms import Terms
 from stepjudge.sandbox.bubblewrap import BubblewrapSandbox
-from stepjudge.validator.evaluators.choose import choose_evaluator
-from stepjudge.validator.worker.terms import Terms
 from tests.support import hparams
 
 OWN = {"docker": {"gpu_ids": [2]}, "static_check": {"forbidden": ["triton"]}}

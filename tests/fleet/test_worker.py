@@ -13,9 +13,9 @@ import pytest
 from stepjudge.contract.errors import HostError
 from stepjudge.contract.job import Job
 from stepjudge.contract.source import Source
-from stepjudge.validator.evaluators.http import HttpHost
-from stepjudge.validator.worker.judge_process import JudgeProcess
-from stepjudge.validator.worker.messages import Order
+from stepjudge.fleet.evaluators.http import HttpHost
+from stepjudge.fleet.worker.judge_process import JudgeProcess
+from stepjudge.fleet.worker.messages import Order
 from tests.fleet.proxy import flaky_proxy
 from tests.support import STARTERS, cli, hparams, wait_for
 from tests.validator.service import alive, benchmark_file, descendants, sleeper, working

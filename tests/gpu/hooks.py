@@ -16,10 +16,10 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from stepjudge.contract.journal import SIZE
-from stepjudge.ranks.journal import Journal
-from stepjudge.ranks.lookout import looking_out
-from stepjudge.ranks.recorder import recording
+from stepjudge.protocol.journal import SIZE
+from stepjudge.ranks.journal.recorder import recording
+from stepjudge.ranks.journal.stack_sampler import looking_out
+from stepjudge.ranks.journal.writing import Journal
 
 CALLS = 500
 cuda, hparams = sys.argv[1] == "cuda", json.loads(sys.argv[2])

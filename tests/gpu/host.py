@@ -10,7 +10,7 @@ import pytest
 
 from stepjudge.benchmark.flops import gpu_peak_tflops
 from stepjudge.contract.errors import ConfigError
-from stepjudge.contract.hparams_file import parse_hparams
+from stepjudge.hparams.file import parse_hparams
 from stepjudge.sandbox.gpus import Gpus, NoReading
 from tests.support import judge, settings
 
@@ -21,7 +21,7 @@ MARKS = [pytest.mark.gpu, pytest.mark.usefixtures("named_engine")]
 # A rank is killed as soon as the judge has its last reply, so it must speak just before each one.
 _OBSERVER = """
 import json, os
-from stepjudge.contract import channel
+from stepjudge.protocol import channel
 
 def observe():
 {body}

@@ -5,7 +5,7 @@ import os
 from contextlib import contextmanager
 from pathlib import Path
 
-from stepjudge.contract.files import write_atomically
+from stepjudge.paths import write_atomically
 
 PATH, PART = "STEPJUDGE_PROOF_REPORT", "STEPJUDGE_PROOF_PART"
 _KEPT_DETAIL = 12_000

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from stepjudge.contract.job import derive_seed
-from stepjudge.contract.strategy import Strategy
-from stepjudge.judge.attempt import Attempt
+from stepjudge.judge.submission_run import Attempt
+from stepjudge.static_check.strategy import Strategy
 from tests.support import cli, failed_checks, hparams, judge, submission, wait_for
 
 WORK = 1.5
@@ -180,7 +180,7 @@ handover.write = hooked
 
 def test_nothing_that_selects_the_batches_comes_in_before_the_clock_starts():
     top = """
-    from stepjudge.contract import channel
+    from stepjudge.protocol import channel
     receive = channel.receive_command
     def listen(sock):
         command, files = receive(sock)

@@ -10,15 +10,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepjudge.contract.channel import MAX_REPLY_BYTES, Garbled, ReplyParser
 from stepjudge.contract.errors import SubmissionError
-from stepjudge.contract.hparams import Optimizer
-from stepjudge.contract.strategy import Strategy
-from stepjudge.contract.wire import LOGITS, Layout, Logits, Offer, Piece, Task, Weight
-from stepjudge.judge import reader
-from stepjudge.judge import sample as sampling
 from stepjudge.judge.buffers import Buffer
-from stepjudge.judge.plan import plan_handover
+from stepjudge.judge.handover import plan_handover
+from stepjudge.judge.verify import reader
+from stepjudge.judge.verify import sample as sampling
+from stepjudge.protocol.channel import MAX_REPLY_BYTES, Garbled, ReplyParser
+from stepjudge.protocol.messages import LOGITS, Layout, Logits, Offer, Piece, Task, Weight
+from stepjudge.static_check.strategy import Strategy
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
@@ -44,7 +43,7 @@ TASK = Task(
     batch_size=2,
     sequence_length=4,
     steps=1,
-    optimizer=Optimizer(),
+    optimizer={},
     micro_batch_tokens=8,
 )
 # Small integers, which bfloat16 holds exactly.

@@ -2,8 +2,8 @@ import dataclasses
 
 import pytest
 
-from stepjudge.contract.strategy import Strategy
 from stepjudge.parallel import ProcessGroups
+from stepjudge.static_check.strategy import Strategy
 from tests.parallel.oracle import groups_of, members
 
 ALONE, ALL = [[0], [1], [2], [3]], [[0, 1, 2, 3]]

@@ -3,11 +3,11 @@
 import pytest
 
 from stepjudge.contract.errors import HostError
-from stepjudge.contract.paths import PACKAGE
-from stepjudge.contract.strategy import Strategy
-from stepjudge.judge import bench
+from stepjudge.judge import prepared_benchmark as bench
 from stepjudge.judge.evaluate import survey
+from stepjudge.paths import PACKAGE
 from stepjudge.sandbox.local import runtime_environment
+from stepjudge.static_check.strategy import Strategy
 from tests.support import hparams, judge, submission
 
 RENAMED = """

@@ -14,7 +14,7 @@ from torch.distributed.tensor import DTensor, Shard
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
-from stepjudge.contract.paths import PACKAGE
+from stepjudge.paths import PACKAGE
 from stepjudge.ranks import torch_internals as internals
 
 NOT_TORCHS = {"_getframe", "_current_frames", "_exit", "_fields", "_make", "_attn_implementation"}

@@ -15,8 +15,8 @@ from pathlib import Path
 
 import pytest
 
-from stepjudge.contract.strategy import Strategy
 from stepjudge.sandbox.choose import SANDBOXES
+from stepjudge.static_check.strategy import Strategy
 from tests.support import (
     STEPJUDGE,
     hparams,
@@ -288,14 +288,14 @@ def test_a_stopped_judge_leaves_nothing(sandbox, how, home, tmp_path):
 
 SOCKET = """
 import gc, os, signal, socket
-from stepjudge.contract import channel, wire
+from stepjudge.protocol import channel, messages
 judge = next(s for s in gc.get_objects() if type(s) is socket.socket and s.family == socket.AF_UNIX
              and s.fileno() >= 0)
 """
 EXCUSES = {
     "the model is broken": (
         "warmup_failed",
-        "channel.send(judge, wire.Crash(cause='model', summary='x', traceback='', line=None))",
+        "channel.send(judge, messages.Crash(cause='model', summary='x', traceback='', line=None))",
     ),
     "the launcher died": ("warmup_failed", "os.kill(os.getppid(), signal.SIGKILL)"),
     "an enormous message": ("protocol_violation", "judge.sendall(b'\\xff' * 64)"),

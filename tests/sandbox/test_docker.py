@@ -14,8 +14,7 @@ from io import BytesIO
 import pytest
 
 from stepjudge.contract.errors import HostError
-from stepjudge.contract.link import Link
-from stepjudge.contract.strategy import Strategy
+from stepjudge.hparams.link import Link
 from stepjudge.sandbox import engine as engine_module
 from stepjudge.sandbox import image
 from stepjudge.sandbox.base import Spec
@@ -23,6 +22,7 @@ from stepjudge.sandbox.choose import choose_sandbox
 from stepjudge.sandbox.docker import OWNER, RUN, DockerSandbox
 from stepjudge.sandbox.folders import owner_id
 from stepjudge.sandbox.gpus import Gpus
+from stepjudge.static_check.strategy import Strategy
 from tests.support import (
     ROOT,
     STARTERS,

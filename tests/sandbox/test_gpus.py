@@ -6,8 +6,8 @@ import pynvml
 import pytest
 
 from stepjudge.contract.errors import ConfigError, Failure, SubmissionError
-from stepjudge.contract.link import Link
 from stepjudge.contract.verdict import Diagnostics
+from stepjudge.hparams.link import Link
 from stepjudge.judge.doctor import examine
 from stepjudge.judge.traffic import metered
 from stepjudge.sandbox import gpus

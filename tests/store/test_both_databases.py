@@ -23,7 +23,7 @@ from stepjudge.store.models import Base, Code, Judging, LocalRun, Season, Submis
 from stepjudge.store.transactions import Store
 from stepjudge.validator.standings import crown_of
 from tests.support import wait_for
-from tests.validator.contest import Contest
+from tests.validator.scripted import Contest
 
 
 def test_the_migrations_build_the_models_tables(store):

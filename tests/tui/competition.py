@@ -12,7 +12,8 @@ from stepjudge.contract.source import Source
 from stepjudge.contract.verdict import Check, Diagnostics, Verdict
 from stepjudge.contract.views import HostFacts
 from stepjudge.store.models import utc_now
-from stepjudge.validator import claims, intake, miners, queue, roster
+from stepjudge.validator import claims, intake, miners, queue
+from stepjudge.validator.hosts import roster
 from stepjudge.validator.seasons import open_season
 from stepjudge.validator.standings import current_season
 from tests.support import hparams, submission, wait_for

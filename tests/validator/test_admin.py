@@ -7,7 +7,7 @@ from stepjudge.cli.main import app
 from stepjudge.contract.errors import SubmissionError
 from stepjudge.store.models import Miner
 from stepjudge.validator import miners
-from tests.validator.contest import code, host_fault, scored, wrong
+from tests.validator.scripted import code, host_fault, scored, wrong
 
 
 @pytest.fixture

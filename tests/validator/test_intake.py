@@ -4,7 +4,7 @@ from stepjudge.contract.errors import ConfigError, SubmissionError
 from stepjudge.contract.source import Source
 from stepjudge.store.models import Code, Submission
 from stepjudge.validator.intake import receive, tree_hash
-from tests.validator.contest import code, wrong
+from tests.validator.scripted import code, wrong
 
 
 def refusal(contest, *arguments):

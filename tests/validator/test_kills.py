@@ -12,7 +12,7 @@ import pytest
 from stepjudge.contract.source import Source
 from stepjudge.store.models import Code, Judging, Submission
 from tests.support import submission
-from tests.validator.contest import code, sqlite_only
+from tests.validator.scripted import code, sqlite_only
 from tests.validator.service import benchmark_file, serving
 
 pytestmark = [pytest.mark.slow, sqlite_only]

@@ -10,7 +10,7 @@ from stepjudge.contract.verdict import Verdict
 from stepjudge.store import transactions
 from stepjudge.store.models import Judging
 from stepjudge.validator import claims, queue
-from tests.validator.contest import code, crashed, host_fault, scored, wrong
+from tests.validator.scripted import code, crashed, host_fault, scored, wrong
 
 REFUSED = Verdict().failed(SubmissionError("policy_violation", "The policy has changed."))
 

@@ -8,10 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from stepjudge.contract.hparams import Review
 from stepjudge.contract.source import Source
+from stepjudge.hparams.settings import Review
 from stepjudge.validator.review import review_code
-from tests.validator.contest import code
+from tests.validator.scripted import code
 
 SOURCE = Source("train.py", code(1))
 

@@ -8,11 +8,11 @@ import httpx
 import pytest
 
 from stepjudge.contract.errors import HostError
+from stepjudge.fleet.evaluators.choose import choose_evaluator
 from stepjudge.sandbox.bubblewrap import BubblewrapSandbox
 from stepjudge.validator.daemon import Daemon
-from stepjudge.validator.evaluators.choose import choose_evaluator
 from tests.support import cli, hparams, submission
-from tests.validator.contest import code, sqlite_only
+from tests.validator.scripted import code, sqlite_only
 from tests.validator.service import benchmark_file, descendants, serving, sleeper
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from stepjudge.contract import paths
+from stepjudge import paths
 from stepjudge.contract.errors import ConfigError, HostError
 from stepjudge.store.database import open_database
 from stepjudge.store.transactions import Store

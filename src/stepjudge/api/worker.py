@@ -10,8 +10,8 @@ from stepjudge.api.refusals import explain_refusals
 from stepjudge.api.uploads import read_body
 from stepjudge.contract.errors import ConfigError
 from stepjudge.contract.source import MAX_SOURCE_BYTES
-from stepjudge.validator.worker.jobs import Worker
-from stepjudge.validator.worker.messages import Order, Progress, Receipt, WorkerHealth
+from stepjudge.fleet.worker.jobs import Worker
+from stepjudge.fleet.worker.messages import Order, Progress, Receipt, WorkerHealth
 
 _MAX_ORDER_BYTES = 8 * MAX_SOURCE_BYTES  # JSON spells a control character in six bytes.
 

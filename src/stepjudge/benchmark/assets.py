@@ -14,8 +14,8 @@ from pydantic import BaseModel, ValidationError
 from stepjudge.benchmark import corpus
 from stepjudge.benchmark.model_files import gather_model, local_model_files
 from stepjudge.benchmark.tokenizer import find_tokenizer, load_tokenizer, local_tokenizer
-from stepjudge.contract.files import locked, write_atomically
-from stepjudge.contract.hparams import Hparams
+from stepjudge.hparams.settings import Hparams
+from stepjudge.paths import locked, write_atomically
 
 _MANIFEST = "manifest.json"
 _ROWS = "rows.npy"

@@ -3,7 +3,7 @@
 import re
 
 from stepjudge.contract.errors import ConfigError
-from stepjudge.contract.wire import Layout
+from stepjudge.protocol.messages import Layout
 
 # Dense bf16 TFLOP/s. The first match counts, so variants come before their family.
 _GPU_PEAKS = (

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig
 
-from stepjudge.contract.wire import Layout, Task, Weight
+from stepjudge.protocol.messages import Layout, Task, Weight
 
 _RANDOMNESS = re.compile(r"dropout|pdrop|layerdrop|drop_path|jitter")
 

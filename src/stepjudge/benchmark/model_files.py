@@ -8,7 +8,7 @@ from typing import Any
 
 from stepjudge.benchmark.hub import fetching
 from stepjudge.contract.errors import ConfigError
-from stepjudge.contract.hparams import Hparams
+from stepjudge.hparams.settings import Hparams
 
 _CONFIG = "config.json"
 # Safetensors only: other formats are pickles.

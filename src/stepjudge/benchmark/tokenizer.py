@@ -8,7 +8,7 @@ from typing import Any
 
 from stepjudge.benchmark.hub import fetching
 from stepjudge.contract.errors import ConfigError
-from stepjudge.contract.paths import bundled
+from stepjudge.paths import bundled
 
 FILE = "tokenizer.json"
 

@@ -21,7 +21,7 @@ def calibrate(
     as_json: common.Json = False,
 ) -> None:
     """Try a benchmark's tolerances on honest and faulty runs. Exit 2 if they overlap."""
-    from stepjudge.cli.progress import showing_phases
+    from stepjudge.cli.render.progress import showing_phases
     from stepjudge.judge import calibrate as calibration
     from stepjudge.judge.evaluate import prepare_bench
 
@@ -51,7 +51,7 @@ def _fields(run: "Run") -> dict[str, Any]:
 def _print_tables(runs: list["Run"]) -> None:
     from rich.console import Console
 
-    from stepjudge.cli.tables import new_table
+    from stepjudge.cli.render.tables import new_table
     from stepjudge.contract.verdict import Check
     from stepjudge.judge.calibrate import share_of_limit
 

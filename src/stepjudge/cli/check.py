@@ -14,8 +14,8 @@ def check(
     as_json: common.Json = False,
 ) -> None:
     """Check a file against the rules, without running it."""
-    from stepjudge.contract.job import static_check
     from stepjudge.contract.source import read_source
+    from stepjudge.static_check.check import static_check
 
     with common.reporting(as_json):
         settings = common.read_hparams(hparams, num_gpus)

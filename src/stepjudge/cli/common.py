@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stepjudge.contract import paths
+from stepjudge import paths
 from stepjudge.contract.errors import ConfigError, Failure, HostError
 from stepjudge.contract.text import plain
 
 if TYPE_CHECKING:
-    from stepjudge.contract.hparams import Hparams
     from stepjudge.contract.job import Job
     from stepjudge.contract.verdict import Verdict
+    from stepjudge.hparams.settings import Hparams
     from stepjudge.store.transactions import Store
 
 DEFAULT_HPARAMS = "cpu"
@@ -82,8 +82,8 @@ def reporting(as_json: bool = False) -> Iterator[None]:
 
 
 def read_hparams(name: str, ranks: int | None = None, link: str | None = None) -> "Hparams":
-    from stepjudge.contract.hparams_file import load_hparams, unused_keys
-    from stepjudge.contract.link import Link
+    from stepjudge.hparams.file import load_hparams, unused_keys
+    from stepjudge.hparams.link import Link
 
     try:
         Link.parse("unthrottled" if link is None else link)

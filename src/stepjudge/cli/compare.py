@@ -32,8 +32,8 @@ def compare(
 
     It exits as the worst of its runs would.
     """
-    from stepjudge.cli.comparison import print_comparison
-    from stepjudge.cli.progress import showing_phases
+    from stepjudge.cli.render.comparison import print_comparison
+    from stepjudge.cli.render.progress import showing_phases
     from stepjudge.contract.job import Job
     from stepjudge.contract.source import read_source
     from stepjudge.judge.evaluate import evaluate

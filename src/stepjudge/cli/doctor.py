@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 import typer
 
+from stepjudge import paths
 from stepjudge.cli import common
-from stepjudge.contract import paths
 from stepjudge.contract.errors import HostError
 
 
@@ -16,7 +16,7 @@ def doctor(
     """Check that this host can judge a benchmark, and say what to do if not. Exit 3 if it can't."""
     from rich.console import Console
 
-    from stepjudge.cli.tables import literal, new_table
+    from stepjudge.cli.render.tables import literal, new_table
     from stepjudge.judge.doctor import examine
 
     with common.reporting(as_json):

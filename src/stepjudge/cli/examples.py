@@ -7,8 +7,8 @@ import typer
 
 from stepjudge.cli import common
 from stepjudge.contract.errors import ConfigError
-from stepjudge.contract.paths import bundled
 from stepjudge.contract.text import plain
+from stepjudge.paths import bundled
 
 
 def examples(

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from stepjudge import paths
 from stepjudge.cli import common
-from stepjudge.contract import paths
 from stepjudge.contract.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def history(
     as_json: common.Json = False,
 ) -> None:
     """List stored verdicts, newest first, from the database that the hparams name."""
-    from stepjudge.cli.report import print_verdict
+    from stepjudge.cli.render.report import print_verdict
     from stepjudge.store.database import open_database
     from stepjudge.store.history import find_run, recent_runs, verdict_of
 
@@ -56,8 +56,8 @@ def _fields(run: "LocalRun") -> dict[str, Any]:
 def _print_list(runs: list["LocalRun"], as_json: bool) -> None:
     from rich.console import Console
 
-    from stepjudge.cli.report import brief
-    from stepjudge.cli.tables import literal, new_table
+    from stepjudge.cli.render.report import brief
+    from stepjudge.cli.render.tables import literal, new_table
     from stepjudge.store.history import verdict_of
 
     if as_json:

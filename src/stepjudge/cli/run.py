@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from stepjudge import paths
 from stepjudge.cli import common
-from stepjudge.contract import paths
 from stepjudge.contract.errors import ConfigError
 
 if TYPE_CHECKING:
-    from stepjudge.contract.verdict import Mode
+    from stepjudge.protocol.messages import Mode
 
 
 def run(
@@ -48,14 +48,14 @@ def run(
 
     Exit 0: accepted. 1: the file's fault. 2: usage or configuration. 3: the host's fault.
     """
-    from stepjudge.cli.progress import showing_phases
-    from stepjudge.cli.report import print_verdict
-    from stepjudge.cli.timeline import save_trace
+    from stepjudge.cli.render.progress import showing_phases
+    from stepjudge.cli.render.report import print_verdict
+    from stepjudge.cli.render.timeline import save_trace
     from stepjudge.contract.job import Job
-    from stepjudge.contract.rehearsal import rehearsal_hparams
     from stepjudge.contract.source import read_source
+    from stepjudge.fleet.evaluators.http import HttpHost
     from stepjudge.judge.evaluate import evaluate
-    from stepjudge.validator.evaluators.http import HttpHost
+    from stepjudge.judge.rehearsal import rehearsal_hparams
 
     if hparams is None:
         hparams = "rehearsal" if rehearse else common.DEFAULT_HPARAMS

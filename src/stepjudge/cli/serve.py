@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
+from stepjudge import paths
 from stepjudge.cli import common
-from stepjudge.contract import paths
 from stepjudge.contract.errors import ConfigError
-from stepjudge.contract.files import locked
+from stepjudge.paths import locked
 
 
 class Role(StrEnum):
@@ -34,8 +34,8 @@ def serve(
 ) -> None:
     """Run a competition: take submissions, score them, and serve the leaderboard."""
     from stepjudge.api.server import api_process, listen, serve_api
+    from stepjudge.fleet.evaluators.choose import choose_evaluator
     from stepjudge.validator.daemon import Daemon
-    from stepjudge.validator.evaluators.choose import choose_evaluator
 
     log, urls = common.start_log(), evaluator or []
     with suppress(KeyboardInterrupt), common.reporting(), ExitStack() as stack:

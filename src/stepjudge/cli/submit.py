@@ -75,7 +75,7 @@ def _client(url: str) -> "Client":
 
 def _follow(client: "Client", path: str) -> "Diagnosis":
     """The submission is safe on the server, so this rides out a restart."""
-    from stepjudge.cli.progress import showing_phases
+    from stepjudge.cli.render.progress import showing_phases
     from stepjudge.contract.views import WAITING, Diagnosis
 
     shown, heard = "", None
@@ -102,7 +102,7 @@ def _state(view: "SubmissionView") -> str:
 
 
 def _print(found: "Diagnosis") -> None:
-    from stepjudge.cli.report import print_verdict
+    from stepjudge.cli.render.report import print_verdict
     from stepjudge.contract.views import WAITING
 
     for number, run in enumerate(found.runs, 1):

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
+from stepjudge import paths
 from stepjudge.cli import common
-from stepjudge.contract import paths
 
 
 def worker(
@@ -25,10 +25,10 @@ def worker(
     """Judge files for whoever has the token in EVAL_AUTH_TOKEN, one at a time."""
     from stepjudge.api.server import listen, serve_app
     from stepjudge.api.worker import create_worker_app
-    from stepjudge.contract.hparams_file import load_hparams
-    from stepjudge.validator.worker.jobs import Worker
-    from stepjudge.validator.worker.messages import read_token
-    from stepjudge.validator.worker.terms import Terms
+    from stepjudge.fleet.worker.jobs import Worker
+    from stepjudge.fleet.worker.messages import read_token
+    from stepjudge.fleet.worker.terms import Terms
+    from stepjudge.hparams.file import load_hparams
 
     log = common.start_log()
     with suppress(KeyboardInterrupt), common.reporting():

@@ -1,1 +1,1 @@
-"""Types that both sides of the sandbox share. Internal, and free of torch."""
+"""What the judge is given and what it answers: jobs, errors, verdicts and the API's views."""

@@ -5,17 +5,12 @@ import hmac
 from dataclasses import dataclass
 from typing import Literal
 
-from stepjudge.contract.hparams import Hparams
-from stepjudge.contract.policy import Policy
 from stepjudge.contract.source import Source
-from stepjudge.contract.static_check import check_source
-from stepjudge.contract.strategy import Strategy
-from stepjudge.contract.verdict import Mode
+from stepjudge.hparams.settings import Hparams
+from stepjudge.protocol.messages import Mode
 
 RULES_VERSION = 1
 """Raised when a change makes scores incomparable with earlier ones."""
-
-WARMUP_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -31,8 +26,3 @@ def derive_seed(seed: str, purpose: Literal["weights", "batches", "decoys", "sam
     """Ranks learn the seeds of the weights and decoys, which must say nothing of the others."""
     key = seed.encode(errors="backslashreplace")
     return int.from_bytes(hmac.digest(key, purpose.encode(), hashlib.sha256)[:16])
-
-
-def static_check(source: Source, hparams: Hparams) -> Strategy:
-    policy = Policy(hparams.static_check.forbidden, hparams.static_check.allowed)
-    return check_source(source, hparams.ranks, policy)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from stepjudge.contract.errors import ConfigError, SubmissionError
-from stepjudge.contract.findings import Finding, one_line, refusal
+from stepjudge.contract.text import one_line
 
 MAX_SOURCE_BYTES = 500_000
 
@@ -66,7 +66,8 @@ def decode_source(name: str, data: bytes) -> Source:
 def _decode(name: str, data: bytes) -> str:
     def undecodable(offset: int, reason: str) -> SubmissionError:
         line = data.count(b"\n", 0, offset) + 1
-        return refusal(name, [Finding("syntax_error", line, "encoding", reason)])
+        finding = {"code": "syntax_error", "line": line, "name": "encoding", "reason": reason}
+        return SubmissionError("syntax_error", f"{name}:{line}: {reason}", findings=[finding])
 
     if data.startswith(_WIDE_BOMS) or _is_wide_ascii(data[:16]):
         raise undecodable(0, "the file is UTF-16 or UTF-32, not UTF-8. Save it as UTF-8.")

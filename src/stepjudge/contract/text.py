@@ -7,3 +7,8 @@ def plain(text: str, limit: int | None = None) -> str:
         half = limit // 2
         text = f"{text[:half]} [...] {text[len(text) - half :]}"
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def one_line(text: str, limit: int = 80) -> str:
+    """A submission's text, made fit to quote. A newline in it could forge a second finding."""
+    return plain(text, limit).replace("\n", "\\n").replace("\t", "\\t")

@@ -1,15 +1,14 @@
 """One evaluation's output."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, computed_field
 
 from stepjudge.contract.errors import Failure, Owner
-from stepjudge.contract.insight import LedgerRow, Profile
+from stepjudge.contract.profile import LedgerRow, Profile
 from stepjudge.contract.text import plain
-
-Mode = Literal["score", "profile", "rehearse"]
+from stepjudge.protocol.messages import Mode
 
 # JSON has no NaN or infinity, so a figure that was one comes back as null.
 Figure = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]

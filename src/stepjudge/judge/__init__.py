@@ -1,1 +1,1 @@
-"""The trusted side: clock, reference cache, checks and diagnosis. Internal."""
+"""One evaluation, from outside the sandbox: it holds the clock and gives the verdict."""

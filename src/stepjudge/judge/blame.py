@@ -11,7 +11,7 @@ from typing import Any
 
 from stepjudge.contract.errors import ConfigError, Failure, HostError, SubmissionError
 from stepjudge.contract.text import plain
-from stepjudge.contract.wire import Crash
+from stepjudge.protocol.messages import Crash
 from stepjudge.sandbox.base import Breach
 
 _USES_OPTIMIZER = re.compile(

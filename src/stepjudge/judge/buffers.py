@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from stepjudge.contract.pages import HUGE_PAGE, aligned_mapping
+from stepjudge.protocol.pages import HUGE_PAGE, aligned_mapping
 
 _MADV_COLLAPSE = 25
 _FIXED_SIZE = fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK

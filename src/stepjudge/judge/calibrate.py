@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from stepjudge.contract.hparams import Hparams
 from stepjudge.contract.verdict import Check
-from stepjudge.contract.wire import Recipe
-from stepjudge.judge import limits
-from stepjudge.judge.bench import Bench
-from stepjudge.judge.checks import check_training
+from stepjudge.hparams.settings import Hparams
 from stepjudge.judge.evaluate import alone
-from stepjudge.judge.measure import measure
 from stepjudge.judge.phases import OnPhase
-from stepjudge.judge.reader import Result
-from stepjudge.judge.reference import Trainer, Trial
+from stepjudge.judge.prepared_benchmark import Bench
+from stepjudge.judge.verify import limits
+from stepjudge.judge.verify.checks import check_training
+from stepjudge.judge.verify.measure import measure
+from stepjudge.judge.verify.reader import Result
+from stepjudge.judge.verify.reference import Trainer, Trial
+from stepjudge.protocol.messages import Recipe
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from typing import Literal
 from stepjudge.benchmark.assets import assets_are_ready
 from stepjudge.benchmark.flops import gpu_peak_tflops
 from stepjudge.contract.errors import Failure
-from stepjudge.contract.hparams import Hparams
-from stepjudge.contract.link import Link
+from stepjudge.hparams.link import Link
+from stepjudge.hparams.settings import Hparams
 from stepjudge.sandbox.base import Sandbox, show_size
 from stepjudge.sandbox.choose import SANDBOXES
 from stepjudge.sandbox.docker import DockerSandbox

@@ -6,33 +6,35 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
+from stepjudge import paths
 from stepjudge.benchmark.assets import prepare_assets
-from stepjudge.contract import paths
 from stepjudge.contract.errors import Failure, HostError
-from stepjudge.contract.files import locked
-from stepjudge.contract.hparams import Hparams
-from stepjudge.contract.job import Job, static_check
-from stepjudge.contract.link import Link
+from stepjudge.contract.job import Job
 from stepjudge.contract.source import Source
-from stepjudge.contract.strategy import Strategy
 from stepjudge.contract.verdict import Diagnostics, Verdict
-from stepjudge.contract.wire import Done, Hello, InstallHooks, MeasureLink, Rate
-from stepjudge.judge import checks, limits, score
-from stepjudge.judge.attempt import Attempt, Timing
-from stepjudge.judge.bench import Bench
+from stepjudge.hparams.link import Link
+from stepjudge.hparams.settings import Hparams
+from stepjudge.judge import score
 from stepjudge.judge.blame import Stage
 from stepjudge.judge.buffers import Buffer
-from stepjudge.judge.diagnosis import Evidence, reject_failed
 from stepjudge.judge.journal.reading import Journals
 from stepjudge.judge.journal.report import journalled
-from stepjudge.judge.measure import measure
 from stepjudge.judge.phases import OnPhase, Phases
-from stepjudge.judge.reader import Result, read_result
-from stepjudge.judge.reference import REFERENCE, Trainer, Trial
+from stepjudge.judge.prepared_benchmark import Bench
 from stepjudge.judge.release import release_hash
 from stepjudge.judge.session import Session
+from stepjudge.judge.submission_run import Attempt, Timing
 from stepjudge.judge.traffic import metered
+from stepjudge.judge.verify import checks, limits
+from stepjudge.judge.verify.diagnosis import Evidence, reject_failed
+from stepjudge.judge.verify.measure import measure
+from stepjudge.judge.verify.reader import Result, read_result
+from stepjudge.judge.verify.reference import REFERENCE, Trainer, Trial
+from stepjudge.paths import locked
+from stepjudge.protocol.messages import Done, Hello, InstallHooks, MeasureLink, Rate
 from stepjudge.sandbox.choose import choose_link, choose_sandbox
+from stepjudge.static_check.check import static_check
+from stepjudge.static_check.strategy import Strategy
 
 Screen = Callable[[Source, Hparams], Strategy]
 

@@ -5,13 +5,13 @@ import json
 from contextlib import suppress
 
 from stepjudge.benchmark import flops
-from stepjudge.contract.files import write_atomically
 from stepjudge.contract.job import RULES_VERSION
-from stepjudge.contract.link import Link
 from stepjudge.contract.verdict import Verdict
-from stepjudge.contract.wire import WIDE_MATMULS, Hello, Layout, MeasurePeak, Rate
-from stepjudge.judge.bench import Bench
+from stepjudge.hparams.link import Link
+from stepjudge.judge.prepared_benchmark import Bench
 from stepjudge.judge.session import Session
+from stepjudge.paths import write_atomically
+from stepjudge.protocol.messages import WIDE_MATMULS, Hello, Layout, MeasurePeak, Rate
 
 
 def peak_tflops(bench: Bench, session: Session, hello: Hello) -> float:

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from stepjudge.contract import channel
 from stepjudge.contract.errors import Failure
 from stepjudge.contract.text import plain
-from stepjudge.contract.wire import Crash, Exited, Message, Reply, Task
 from stepjudge.judge.blame import Stage
+from stepjudge.protocol import channel
+from stepjudge.protocol.messages import Crash, Exited, Message, Reply, Task
 from stepjudge.sandbox.base import Box
 
 R = TypeVar("R", bound=Message)

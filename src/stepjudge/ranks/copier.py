@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from stepjudge.contract.pages import aligned_mapping
+from stepjudge.protocol.pages import aligned_mapping
 from stepjudge.ranks.world import cores
 
 CHUNK_BYTES = 32 << 20

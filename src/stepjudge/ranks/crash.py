@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from stepjudge.contract.text import plain
-from stepjudge.contract.wire import Cause, Crash
+from stepjudge.protocol.messages import Cause, Crash
 
 _GPU_PACKAGES = {"apex", "flash_attn", "liger_kernel", "transformer_engine", "triton", "xformers"}
 _NO_GPU = re.compile(

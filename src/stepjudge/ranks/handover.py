@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.tensor import DTensor, Replicate
 
-from stepjudge.contract.wire import ITEM_SIZE, LOGITS, Logits, Offer, Piece
+from stepjudge.protocol.messages import ITEM_SIZE, LOGITS, Logits, Offer, Piece
 from stepjudge.ranks.crash import InvalidResult
 from stepjudge.ranks.torch_internals import WRAPPER_PREFIXES, shard_start
 from stepjudge.ranks.world import Setup

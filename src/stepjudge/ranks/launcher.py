@@ -18,11 +18,12 @@ import transformers
 
 from stepjudge.benchmark import model as benchmark_model
 from stepjudge.benchmark.model import default_attention, describe_model
-from stepjudge.contract import channel
-from stepjudge.contract.wire import WIDE_MATMULS, Exited, Task
-from stepjudge.ranks import bfloat16, trainer, variations
+from stepjudge.protocol import channel
+from stepjudge.protocol.messages import WIDE_MATMULS, Exited, Task
+from stepjudge.ranks import bfloat16
 from stepjudge.ranks.crash import UnusableModel, describe_crash, unusable_model
 from stepjudge.ranks.rank import serve
+from stepjudge.ranks.trusted import trainer, variations
 from stepjudge.ranks.world import Setup
 
 # Nearly every submission wants some of these, and each rank would import its own copy.

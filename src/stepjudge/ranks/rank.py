@@ -5,10 +5,12 @@ import socket
 from contextlib import suppress
 from typing import NoReturn
 
-from stepjudge.contract import channel, wire
-from stepjudge.ranks import trainer, world
+from stepjudge.protocol import channel
+from stepjudge.protocol import messages as wire
+from stepjudge.ranks import world
 from stepjudge.ranks.crash import describe_crash
 from stepjudge.ranks.runner import Runner
+from stepjudge.ranks.trusted import trainer
 
 
 def serve(setup: world.Setup, rank: int, judge: socket.socket) -> NoReturn:

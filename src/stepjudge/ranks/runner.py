@@ -14,16 +14,15 @@ from typing import Any
 import torch
 
 from stepjudge.benchmark.model import build_model
-from stepjudge.contract.job import WARMUP_STEPS
-from stepjudge.contract.wire import InstallHooks, Load, Offer, WarmUp, Write
+from stepjudge.protocol.messages import WARMUP_STEPS, InstallHooks, Load, Offer, WarmUp, Write
 from stepjudge.ranks import handover
 from stepjudge.ranks.buffers import read_integers
 from stepjudge.ranks.copier import Copier
 from stepjudge.ranks.crash import unusable_model
-from stepjudge.ranks.journal import Journal
-from stepjudge.ranks.lookout import looking_out
-from stepjudge.ranks.recorder import recording
-from stepjudge.ranks.rehearsal import Rehearsal
+from stepjudge.ranks.journal.recorder import recording
+from stepjudge.ranks.journal.stack_sampler import looking_out
+from stepjudge.ranks.journal.writing import Journal
+from stepjudge.ranks.rehearsal.stand_ins import Rehearsal
 from stepjudge.ranks.self_test import self_test
 from stepjudge.ranks.torch_internals import flat_parameter, local_storage
 from stepjudge.ranks.world import Setup, peak_memory, synchronize

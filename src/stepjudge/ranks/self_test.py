@@ -10,12 +10,12 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial
 from torch.nn.parallel import DistributedDataParallel
 
-from stepjudge.contract.journal import CALL, SIZE, Call, Op, offset_of
+from stepjudge.protocol.journal import CALL, SIZE, Call, Op, offset_of
 from stepjudge.ranks import handover
 from stepjudge.ranks import torch_internals as internals
 from stepjudge.ranks.copier import Copier
-from stepjudge.ranks.journal import Journal
-from stepjudge.ranks.recorder import recording
+from stepjudge.ranks.journal.recorder import recording
+from stepjudge.ranks.journal.writing import Journal
 from stepjudge.ranks.world import Setup, synchronize
 
 

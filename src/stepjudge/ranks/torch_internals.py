@@ -18,7 +18,7 @@ from torch.distributed import distributed_c10d as c10d
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 
-from stepjudge.contract.journal import Op
+from stepjudge.protocol.journal import Op
 
 COLLECTIVES = {
     Op.all_reduce: ("allreduce_", "allreduce_coalesced_"),

@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from stepjudge.contract.wire import Layout, Task
+from stepjudge.protocol.messages import Layout, Task
 from stepjudge.ranks.crash import TooFewGpus
 from stepjudge.ranks.torch_internals import set_default_group_timeout
 

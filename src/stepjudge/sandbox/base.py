@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from stepjudge.contract.hparams import Device, Resources
-from stepjudge.contract.link import Link
+from stepjudge.hparams.link import Link
+from stepjudge.hparams.settings import Resources
+from stepjudge.protocol.messages import Device
 from stepjudge.sandbox.gpus import Gpus
 
 _KEPT_OUTPUT = 16_000

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from stepjudge.contract.paths import PACKAGE
+from stepjudge.paths import PACKAGE
 from stepjudge.sandbox import local, network, seccomp, watchdog
 from stepjudge.sandbox.base import Box, Breach, Sandbox, Spec, scratch_environment
 

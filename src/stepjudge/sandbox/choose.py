@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from stepjudge.contract.errors import ConfigError, HostError
-from stepjudge.contract.hparams import Device
-from stepjudge.contract.link import UNTHROTTLED, Link
+from stepjudge.hparams.link import UNTHROTTLED, Link
+from stepjudge.protocol.messages import Device
 from stepjudge.sandbox.base import Sandbox
 from stepjudge.sandbox.bubblewrap import BubblewrapSandbox
 from stepjudge.sandbox.docker import DockerSandbox

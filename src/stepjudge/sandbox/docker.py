@@ -6,10 +6,10 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from stepjudge.contract import paths
+from stepjudge import paths
 from stepjudge.contract.errors import HostError
-from stepjudge.contract.hparams import Device
-from stepjudge.contract.link import Link
+from stepjudge.hparams.link import Link
+from stepjudge.protocol.messages import Device
 from stepjudge.sandbox import base, image, network
 from stepjudge.sandbox.base import Box, Breach, Output, Sandbox, Spec
 from stepjudge.sandbox.engine import DEADLINE_SECONDS, Engine

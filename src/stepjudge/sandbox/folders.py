@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from stepjudge.contract.files import locked, write_atomically
+from stepjudge.paths import locked, write_atomically
 
 
 @contextmanager

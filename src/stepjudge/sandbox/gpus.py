@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepjudge.contract.errors import ConfigError, HostError, SubmissionError
-from stepjudge.contract.hparams import Hparams
+from stepjudge.hparams.settings import Hparams
 
 IDLE_SECONDS = 30.0
 _IDLE_BYTES = 1 << 30

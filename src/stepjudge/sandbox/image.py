@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from stepjudge.contract.errors import ConfigError, HostError
-from stepjudge.contract.hparams import Device
-from stepjudge.contract.paths import PACKAGE, bundled
+from stepjudge.paths import PACKAGE, bundled
+from stepjudge.protocol.messages import Device
 from stepjudge.sandbox.engine import Engine
 
 _BASE = "debian:bookworm-slim"
@@ -18,15 +18,15 @@ _ARCHITECTURES = ("80", "90", "100", "120")  # flash-attn silently ignores any o
 _DEVICE, _CONTENT = "stepjudge.device", "stepjudge.content"
 _UPLOAD_SECONDS = 1800
 _SILENT_SECONDS = 6 * 3600  # flash-attn compiles for hours, and says little.
-_INSIDE = ("contract", "benchmark", "parallel", "ranks")
+# What ranks import, and no more: a change to any of it makes an image stale.
+_PACKAGES = ("parallel", "protocol", "ranks")
+_MODULES = "__init__ benchmark/__init__ benchmark/model contract/__init__ contract/text"
 
 
 def context_files() -> dict[str, Path]:
     """The whole build context, by name. Nothing else can reach a layer, least of all a token."""
-    code = [
-        PACKAGE / "__init__.py",
-        *(f for part in _INSIDE for f in (PACKAGE / part).glob("*.py")),
-    ]
+    code = [PACKAGE / f"{name}.py" for name in _MODULES.split()]
+    code += [file for name in _PACKAGES for file in (PACKAGE / name).rglob("*.py")]
     files = {str(file.relative_to(PACKAGE.parent)): file for file in sorted(code)}
     return files | {n: bundled("environments") / n for n in ("Dockerfile", "requirements.txt")}
 
@@ -121,7 +121,9 @@ def build_image(
 def _pack(target: IO[bytes], files: dict[str, Path]) -> None:
     """With fixed owners, modes and times, so that the engine can reuse its layers."""
     with tarfile.open(fileobj=target, mode="w") as archive:
-        for folder in sorted({"wheels", *(str(Path(name).parent) for name in files)} - {"."}):
+        for folder in sorted(
+            {"wheels", *(str(p) for name in files for p in Path(name).parents[:-1])}
+        ):
             entry = tarfile.TarInfo(folder)
             entry.type, entry.mode = tarfile.DIRTYPE, 0o755
             archive.addfile(entry)

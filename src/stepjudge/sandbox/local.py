@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO
 
 from stepjudge.contract.errors import HostError
-from stepjudge.contract.link import Link
-from stepjudge.contract.paths import PACKAGE
+from stepjudge.hparams.link import Link
+from stepjudge.paths import PACKAGE
 from stepjudge.sandbox import network
 from stepjudge.sandbox.base import Box, Output, Spec
 

@@ -5,7 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from stepjudge.contract.link import Link
+from stepjudge.hparams.link import Link
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from stepjudge.contract.hparams import Resources
+from stepjudge.hparams.settings import Resources
 from stepjudge.sandbox.base import Breach, out_of_memory, too_many_processes
 
 _MOST_DESCRIPTORS = 100_000

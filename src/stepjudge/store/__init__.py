@@ -1,1 +1,1 @@
-"""Verdicts in a database. Internal."""
+"""Local runs and the competition, in a database. Internal."""

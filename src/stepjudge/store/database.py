@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from stepjudge.contract.errors import ConfigError, HostError
-from stepjudge.contract.files import locked
+from stepjudge.paths import locked
 
 SCHEMA = "0002"
 READ_ONLY = "stepjudge_read_only"

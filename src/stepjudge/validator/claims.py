@@ -11,8 +11,8 @@ from stepjudge.contract.source import Source
 from stepjudge.contract.views import HostState, Status
 from stepjudge.store.models import Code, Draw, Duel, Host, Judging, Reference, Season, Submission
 from stepjudge.validator import scoring
+from stepjudge.validator.hosts.roster import OUT_OF_SERVICE
 from stepjudge.validator.queue import round_so_far, running, verdicts_of, waiting
-from stepjudge.validator.roster import OUT_OF_SERVICE
 from stepjudge.validator.seeds import draw_for, seed_of
 from stepjudge.validator.standings import crown_of
 

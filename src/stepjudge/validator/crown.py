@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from stepjudge.contract.hparams import Hparams
+from stepjudge.hparams.settings import Hparams
 
 
 class Contender(NamedTuple):

@@ -9,16 +9,17 @@ from queue import Empty, SimpleQueue
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from stepjudge.contract.errors import Failure
-from stepjudge.contract.hparams import Hparams
+from stepjudge.fleet.evaluators.base import Evaluator
+from stepjudge.hparams.settings import Hparams
 from stepjudge.store.models import Season, utc_now
 from stepjudge.store.transactions import Store
-from stepjudge.validator import queue, roster
-from stepjudge.validator.evaluators.base import Evaluator
-from stepjudge.validator.fitness import known_file, with_peak
-from stepjudge.validator.opening import find_standard
+from stepjudge.validator import queue
+from stepjudge.validator.hosts import roster
+from stepjudge.validator.hosts.dispatcher import Charter, Station
+from stepjudge.validator.hosts.fitness import known_file, with_peak
+from stepjudge.validator.hosts.opening import find_standard
 from stepjudge.validator.seasons import open_season
 from stepjudge.validator.standings import HEARTBEAT_SECONDS
-from stepjudge.validator.station import Charter, Station
 
 log = logging.getLogger("stepjudge")
 _ROLL_CALL_SECONDS = 2

@@ -13,9 +13,9 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from stepjudge.contract.errors import ConfigError, SubmissionError
-from stepjudge.contract.job import static_check
 from stepjudge.contract.source import Source
 from stepjudge.contract.views import Status
+from stepjudge.static_check.check import static_check
 from stepjudge.store.history import keep_code
 from stepjudge.store.models import Miner, Season, Submission, utc_now
 from stepjudge.store.transactions import Store

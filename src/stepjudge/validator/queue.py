@@ -9,9 +9,9 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from stepjudge.contract.errors import HostError
-from stepjudge.contract.hparams import Hparams
 from stepjudge.contract.verdict import Verdict
 from stepjudge.contract.views import RUNNING, WAITING, Status
+from stepjudge.hparams.settings import Hparams
 from stepjudge.store.models import Duel, Judging, Reference, Season, Submission
 from stepjudge.validator import scoring
 from stepjudge.validator.standings import recrown, restand, rules_of

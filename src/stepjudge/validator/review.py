@@ -7,9 +7,9 @@ from typing import Any
 
 import httpx
 
-from stepjudge.contract.hparams import Review
 from stepjudge.contract.source import Source
 from stepjudge.contract.text import plain
+from stepjudge.hparams.settings import Review
 
 _MAX_REPLY_BYTES = 1 << 20
 _INSTRUCTIONS = """\

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from statistics import median_low
 
 from stepjudge.contract.errors import Owner
-from stepjudge.contract.hparams import Hparams
 from stepjudge.contract.verdict import Verdict
 from stepjudge.contract.views import Status
+from stepjudge.hparams.settings import Hparams
 
 HOST_RETRIES = 3
 CRASHES = {

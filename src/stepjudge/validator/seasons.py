@@ -5,8 +5,8 @@ from datetime import datetime
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from stepjudge.contract.hparams import Hparams
 from stepjudge.contract.views import WAITING, Status
+from stepjudge.hparams.settings import Hparams
 from stepjudge.store.models import Season, Submission
 from stepjudge.validator.standings import recrown
 

@@ -5,8 +5,8 @@ from datetime import datetime
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from stepjudge.contract.hparams import Hparams
-from stepjudge.contract.hparams_file import parse_hparams
+from stepjudge.hparams.file import parse_hparams
+from stepjudge.hparams.settings import Hparams
 from stepjudge.store.models import Duel, Season, Submission
 from stepjudge.validator.crown import Contender, Crown, Match, decide_crown
 

@@ -4,8 +4,8 @@ from collections import defaultdict, deque
 from functools import partial
 from typing import NamedTuple
 
-from stepjudge.contract.journal import Call, Op
 from stepjudge.judge.journal.matching import Matching
+from stepjudge.protocol.journal import Call, Op
 
 # NCCL buffers a small message, so its send can end before its receive has begun.
 _BUFFERED_BYTES = 1 << 20

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
-from stepjudge.contract.journal import HASHED, Call, Op
 from stepjudge.judge.journal.blocked import Blocked
 from stepjudge.judge.journal.matching import MESSAGES, Matching, Meeting, agree
 from stepjudge.judge.journal.wording import action, name_ranks, on_group, payload, place
+from stepjudge.protocol.journal import HASHED, Call, Op
 
 
 @dataclass(frozen=True)

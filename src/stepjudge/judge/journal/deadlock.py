@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from stepjudge.contract.journal import Op
 from stepjudge.judge.journal.blocked import blocked_ranks
 from stepjudge.judge.journal.causes import Scene, likely_cause
 from stepjudge.judge.journal.matching import MESSAGES, Matching, participants
 from stepjudge.judge.journal.reading import Journals
 from stepjudge.judge.journal.wording import action, name_ranks, on_group, place
+from stepjudge.protocol.journal import Op
 
 SUSPECT_SECONDS, SILENT_SECONDS = 4, 3
 UNSURE_SECONDS = 60

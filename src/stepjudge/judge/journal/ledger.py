@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from stepjudge.contract.insight import LedgerRow
-from stepjudge.contract.journal import CAPACITY, NOBODY, WORLD, Call, Op
+from stepjudge.contract.profile import LedgerRow
 from stepjudge.judge.journal.matching import LOCAL, ranks_in
 from stepjudge.judge.journal.reading import Log
 from stepjudge.judge.journal.wording import group_name, name_ranks
+from stepjudge.protocol.journal import CAPACITY, NOBODY, WORLD, Call, Op
 
 _MOST_ROWS = 64
 """For each rank."""

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from stepjudge.contract.journal import CAPACITY, NOBODY, Call, Op
 from stepjudge.judge.journal.reading import Log
+from stepjudge.protocol.journal import CAPACITY, NOBODY, Call, Op
 
 MESSAGES = (Op.send, Op.recv)
 LOCAL = (Op.backward, Op.optimizer)

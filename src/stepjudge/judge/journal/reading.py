@@ -4,8 +4,8 @@ import os
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from stepjudge.contract.journal import CALL, CAPACITY, HEADER, SIZE, Call, Header, Op, offset_of
 from stepjudge.judge.buffers import Buffer
+from stepjudge.protocol.journal import CALL, CAPACITY, HEADER, SIZE, Call, Header, Op, offset_of
 
 _OPS = frozenset(Op)
 

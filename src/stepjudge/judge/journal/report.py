@@ -5,12 +5,12 @@ from contextlib import ExitStack, contextmanager
 
 from stepjudge.contract.errors import SubmissionError
 from stepjudge.contract.job import Job
-from stepjudge.contract.rehearsal import StandIn
 from stepjudge.contract.verdict import Diagnostics
 from stepjudge.judge.journal import causes, ledger, timeline
 from stepjudge.judge.journal.matching import Matching
 from stepjudge.judge.journal.reading import Journals
 from stepjudge.judge.journal.wording import place
+from stepjudge.protocol.journal import StandIn
 
 
 @contextmanager

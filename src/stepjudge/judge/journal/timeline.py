@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from stepjudge.contract.insight import Lane, Profile, Span, SpanKind
-from stepjudge.contract.journal import Call, Op
+from stepjudge.contract.profile import Lane, Profile, Span, SpanKind
 from stepjudge.judge.journal.ledger import waits
 from stepjudge.judge.journal.matching import LOCAL, Matching
 from stepjudge.judge.journal.wording import action, on_group
+from stepjudge.protocol.journal import Call, Op
 
 _MOST_SPANS = 20_000
 """Kept for each rank. The totals count them all."""

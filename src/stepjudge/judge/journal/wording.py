@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from stepjudge.contract.journal import NOBODY, WORLD, Call, Op
 from stepjudge.judge.journal.matching import MESSAGES, ranks_in
+from stepjudge.protocol.journal import NOBODY, WORLD, Call, Op
 
 _TOWARDS = (Op.send, Op.reduce, Op.gather)
 

@@ -1,0 +1,1 @@
+"""Verdicts, profiles and progress, drawn for a terminal."""

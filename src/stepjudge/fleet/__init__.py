@@ -1,0 +1,1 @@
+"""Getting a job to the machine that judges it, and its verdict back."""

@@ -1,0 +1,1 @@
+"""A benchmark's settings, their file and the link profiles."""

@@ -1,0 +1,135 @@
+"""From the ranks' untrusted offers to a plan: who writes what, where in the result buffer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stepjudge.contract.errors import SubmissionError
+from stepjudge.protocol.messages import ITEM_SIZE, LOGITS, Layout, Logits, Offer, Piece, Task
+from stepjudge.static_check.strategy import Strategy
+
+_ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Slot:
+    rank: int
+    piece: Piece
+    offset: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    slots: list[Slot]
+    size: int
+    """In bytes. Every piece has been checked against the model, which bounds this."""
+    total_tokens: int
+    final_loss: float
+    wider_dtype: bool
+
+    def offsets(self) -> dict[int, dict[str, int]]:
+        by_rank: dict[int, dict[str, int]] = {}
+        for slot in self.slots:
+            by_rank.setdefault(slot.rank, {})[slot.piece.name] = slot.offset
+        return by_rank
+
+
+def plan_handover(offers: Sequence[Offer], layout: Layout, task: Task, strategy: Strategy) -> Plan:
+    row = (task.sequence_length - 1, layout.vocab_size)
+    source, logits = _logits_source(offers, strategy, row)
+    pieces = [*_logit_pieces(offers, logits, row), *_state_pieces(offers, layout)]
+    if (loss := offers[source].final_loss) is None:
+        raise SubmissionError(
+            "loss_mismatch", f"Rank {source} returned final_logits, so it must return final_loss."
+        )
+    tokens = next((o.total_tokens for o in offers if o.total_tokens is not None), None)
+    if tokens is None:
+        raise SubmissionError("token_count_mismatch", "No rank returned total_tokens.")
+    slots, size = [], 0
+    for rank, piece in pieces:
+        slots.append(Slot(rank, piece, size))
+        size += -(-piece.size * ITEM_SIZE[task.dtype] // _ALIGNMENT) * _ALIGNMENT
+    return Plan(slots, size, tokens, loss, any(offer.wider_dtype for offer in offers))
+
+
+def _logits_source(
+    offers: Sequence[Offer], strategy: Strategy, row: tuple[int, int]
+) -> tuple[int, Logits]:
+    given = [
+        (rank, offer.logits)
+        for rank, offer in enumerate(offers)
+        if offer.logits and strategy.replica_of(rank) == 0
+    ]
+    expected = f"Return the last rows of the last batch, as [k, {row[0]}, {row[1]}]."
+    # Middle pipeline stages return a placeholder such as torch.zeros(1).
+    candidates = [pair for pair in given if len(pair[1].shape) == 3]
+    candidates += [pair for pair in given if max(pair[1].shape, default=1) > 1]
+    if not candidates:
+        raise SubmissionError("missing_logits", f"No rank of replica 0 gave logits. {expected}")
+    rank, logits = candidates[0]
+    if logits.shape[1:] != row:
+        cut = len(logits.shape) == 3 and logits.shape[1] < row[0]
+        raise SubmissionError(
+            "sequence_truncation" if cut else "invalid_logits_shape",
+            f"Rank {rank}'s final_logits has shape {list(logits.shape)}. {expected}",
+        )
+    return rank, logits
+
+
+def _logit_pieces(
+    offers: Sequence[Offer], source: Logits, row: tuple[int, int]
+) -> list[tuple[int, Piece]]:
+    pieces: dict[Piece, int] = {}
+    for rank, offer in enumerate(offers):
+        piece = offer.logits.last_row if offer.logits and rank in source.ranks else None
+        if piece:
+            if piece.name != LOGITS or not _fits(piece, row):
+                raise SubmissionError(
+                    "invalid_logits_shape",
+                    f"Rank {rank}'s shard of final_logits is not part of a {list(row)} row.",
+                )
+            pieces.setdefault(piece, rank)
+    return [(rank, piece) for piece, rank in pieces.items()]
+
+
+def _state_pieces(offers: Sequence[Offer], layout: Layout) -> list[tuple[int, Piece]]:
+    known = layout.by_name()
+    held = [{p.name: p for p in offer.state if p.name in known}.values() for offer in offers]
+    whole = {known[p.name].name for p in held[0] if p.shape == known[p.name].shape}
+    if len(whole) == len(layout.weights):
+        held = held[:1]
+    pieces = [(rank, piece) for rank, own in enumerate(held) for piece in own]
+    if not pieces:
+        raise SubmissionError(
+            "missing_final_state",
+            "No rank returned any weights. final_state takes Hugging Face's keys, "
+            f"such as {layout.weights[0].name}.",
+        )
+    for rank, piece in pieces:
+        if not _fits(piece, shape := known[piece.name].shape):
+            raise SubmissionError(
+                "invalid_final_state_shape",
+                f"Rank {rank}'s {piece.name} has shape {list(piece.whole)}, and must fit "
+                f"{list(shape)}. Return a weight whole, or as a DTensor.",
+            )
+    given = {known[piece.name].name for _, piece in pieces}
+    if missing := [weight.name for weight in layout.weights if weight.name not in given]:
+        raise SubmissionError(
+            "incomplete_final_state", f"No rank's final_state has {list_names(missing)}."
+        )
+    return pieces
+
+
+def _fits(piece: Piece, shape: tuple[int, ...]) -> bool:
+    return (
+        piece.whole == shape
+        and len(piece.start) == len(piece.shape) == len(shape)
+        and all(
+            length > 0 and start + length <= extent
+            for start, length, extent in zip(piece.start, piece.shape, shape, strict=True)
+        )
+    )
+
+
+def list_names(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ", ".join(names[:3]) + more

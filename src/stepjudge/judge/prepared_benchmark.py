@@ -1,0 +1,94 @@
+"""A benchmark made ready on this host: its assets, and a way to start ranks for it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepjudge.benchmark.assets import Assets, uses_own_tokenizer
+from stepjudge.benchmark.corpus import corpus_files, draw_batches
+from stepjudge.contract.job import derive_seed
+from stepjudge.hparams.link import Link
+from stepjudge.hparams.settings import Hparams
+from stepjudge.judge.blame import Stage
+from stepjudge.judge.session import Deadline, Session, listening
+from stepjudge.protocol.messages import Hello, Task
+from stepjudge.sandbox.base import Sandbox, Spec
+from stepjudge.sandbox.folders import owner_id, run_folder
+from stepjudge.sandbox.gpus import Gpus
+
+_START_SECONDS = 600
+_ENVIRONMENT = {
+    "HF_HUB_OFFLINE": "1",
+    # The launcher forks. Until it has, neither CUDA nor a pool of threads may be started.
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # OpenMP's idle threads spin for long by default, which on shared cores starves the busy ones.
+    "GOMP_SPINCOUNT": "2000",
+    # Files that fill a GPU rely on it against fragmentation.
+    "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",
+}
+
+
+@dataclass(frozen=True)
+class Bench:
+    hparams: Hparams
+    home: Path
+    assets: Assets
+    sandbox: Sandbox
+
+    @property
+    def task(self) -> Task:
+        hparams = self.hparams
+        return Task(
+            ranks=hparams.ranks,
+            device=hparams.device,
+            share_gpu=hparams.docker.share_gpu,
+            dtype=hparams.dtype,
+            pretrained=hparams.benchmark_model_init == "pretrained",
+            tokenizer_size=self.assets.manifest.tokenizer_size,
+            own_tokenizer=uses_own_tokenizer(hparams),
+            gradient_checkpointing=hparams.gradient_checkpointing,
+            batch_size=hparams.benchmark_batch_size,
+            sequence_length=hparams.benchmark_sequence_length,
+            steps=hparams.eval_steps,
+            optimizer=hparams.optimizer.model_dump(),
+            micro_batch_tokens=hparams.reference.micro_batch_tokens,
+        )
+
+    def batches(self, seed: str, replicas: int) -> NDArray[np.int64]:
+        steps, batch_size = self.hparams.eval_steps, self.hparams.benchmark_batch_size
+        rows = self.assets.rows()
+        return draw_batches(rows, derive_seed(seed, "batches"), replicas, steps, batch_size)
+
+    @contextmanager
+    def launch(self, link: Link) -> Iterator[tuple[Session, Hello]]:
+        """Start ranks in a new sandbox. On leaving, nothing of it remains."""
+        hparams = self.hparams
+        with ExitStack() as stack:
+            folder = stack.enter_context(run_folder(self.home))
+            listener = stack.enter_context(listening(folder / "control"))
+            spec = Spec(
+                module="stepjudge.ranks",
+                folder=folder,
+                owner=owner_id(self.home),
+                mounts={"control": folder / "control", "model": self.assets.model},
+                secrets=(self.home, *corpus_files(hparams.benchmark_dataset_name)),
+                environment=_ENVIRONMENT,
+                resources=hparams.docker,
+                link=link,
+                gpus=Gpus.of(hparams),
+            )
+            self.sandbox.sweep(spec)
+            if spec.gpus:
+                stack.enter_context(spec.gpus.watched())
+            box = self.sandbox.start(spec)
+            stack.callback(box.destroy)
+            stage = Stage("while starting", self.sandbox.failure_code)
+            session = Session(box, stack, stage, Deadline(_START_SECONDS, "the limit"))
+            session.connect(listener, self.task)
+            yield session, session.gather(session.ranks, Hello)[0]

@@ -1,0 +1,123 @@
+"""A submission's time in the sandbox: warm-up, real weights, and the timed section."""
+
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepjudge.contract.errors import SubmissionError
+from stepjudge.contract.job import Job, derive_seed
+from stepjudge.judge.blame import Stage
+from stepjudge.judge.buffers import Buffer
+from stepjudge.judge.handover import Plan, plan_handover
+from stepjudge.judge.journal.deadlock import Watch
+from stepjudge.judge.journal.reading import Journals
+from stepjudge.judge.session import Deadline, Order, Session
+from stepjudge.protocol.messages import (
+    ITEM_SIZE,
+    WARMUP_STEPS,
+    Done,
+    Go,
+    Layout,
+    Load,
+    Message,
+    Offer,
+    Task,
+    WarmUp,
+    Write,
+)
+from stepjudge.static_check.strategy import Strategy
+
+
+@dataclass(frozen=True)
+class Timing:
+    steps: float
+    handover: float
+
+    @property
+    def seconds(self) -> float:
+        return self.steps + self.handover
+
+
+@dataclass(frozen=True)
+class Attempt:
+    job: Job
+    strategy: Strategy
+    task: Task
+    layout: Layout
+    session: Session
+    result: Buffer
+    journals: Journals
+
+    def warm_up(self) -> None:
+        """Decoy weights and random tokens. Only the size of what comes back is of any use."""
+        task, source = self.task, self.job.source
+        seed = derive_seed(self.job.seed, "decoys")
+        self.session.ask_all(Load(seed=seed, decoy=True), Done)
+        shape = (self.strategy.dp_size, WARMUP_STEPS, task.batch_size, task.sequence_length)
+        decoys = np.random.default_rng(seed).integers(self.layout.vocab_size, size=shape)
+        self._enter("in the warm-up", "warmup_failed")
+        self.session.deadline = Deadline(self.job.hparams.eval_timeout, "eval_timeout")
+        box, on_gpu = self.session.box, task.device == "cuda"
+        # Otherwise NCCL goes through shared memory or NVLink, which the kernel doesn't count.
+        counted = not on_gpu or box.spec.link.kind == "shaped" or task.share_gpu
+        link_bytes = box.link_bytes if counted else lambda: None
+        self.session.diagnose = Watch(self.journals, source.name, link_bytes, on_gpu)
+        command = WarmUp(name=source.name, text=source.text)
+        with ExitStack() as stack:
+            offers = self.session.ask(self._orders(command, decoys, stack), Offer)
+        try:
+            size = plan_handover(offers, self.layout, task, self.strategy).size
+        except SubmissionError:  # A file may skip gathering its result in the warm-up.
+            elements = self.layout.parameters + task.sequence_length * self.layout.vocab_size
+            size = self.strategy.dp_size * elements * ITEM_SIZE[task.dtype]
+        self.result.reserve(size)
+
+    def load_weights(self) -> None:
+        self._enter("while loading the real weights", "execution_failed")
+        overall = self.session.deadline
+        self.session.deadline = Deadline(self.job.hparams.ready_timeout, "ready_timeout")
+        self.session.ask_all(Load(seed=derive_seed(self.job.seed, "weights")), Done)
+        self.session.deadline = overall
+
+    def run(self, batches: NDArray[np.int64]) -> tuple[Plan, Timing]:
+        """The clock runs from before the first batch goes in until the result is sealed."""
+        session = self.session
+        self._enter("in the timed steps", "execution_failed")
+        with ExitStack() as stack:
+            orders = self._orders(Go(), batches, stack)
+            start = time.perf_counter()
+            offers = session.ask(orders, Offer)
+            returned = time.perf_counter()
+            plan = self._hand_over(offers)
+            stop = time.perf_counter()
+        return plan, Timing(returned - start, stop - returned)
+
+    def _hand_over(self, offers: list[Offer]) -> Plan:
+        self._enter("while handing over the result", "execution_failed")
+        self.session.diagnose = None
+        plan = plan_handover(offers, self.layout, self.task, self.strategy)
+        self.result.reserve(plan.size)
+        self.result.fix_size()
+        files = [self.result.descriptor]
+        orders = {rank: (Write(offsets=own), files) for rank, own in plan.offsets().items()}
+        self.session.ask(orders, Done)
+        try:
+            self.result.seal()
+        except OSError:
+            raise SubmissionError(
+                "protocol_violation", "A rank kept a way to change its result after the handover."
+            ) from None
+        return plan
+
+    def _enter(self, during: str, code: str) -> None:
+        self.session.stage = Stage(during, code, self.job.source.name, self.job.mode == "rehearse")
+
+    def _orders(
+        self, command: Message, batches: NDArray[np.int64], stack: ExitStack
+    ) -> dict[int, Order]:
+        """Each rank gets its own replica's batches and no other's."""
+        files = [stack.enter_context(Buffer.holding(own)).descriptor for own in batches]
+        return {r: (command, [files[self.strategy.replica_of(r)]]) for r in self.session.ranks}

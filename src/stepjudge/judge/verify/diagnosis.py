@@ -1,0 +1,143 @@
+"""Saying what a failed check saw. Nothing here changes a verdict, only its words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepjudge.contract.errors import SubmissionError
+from stepjudge.contract.verdict import Check
+from stepjudge.judge.handover import list_names
+from stepjudge.judge.verify.limits import Limits
+from stepjudge.judge.verify.measure import Errors, model_norm, tensor_norms
+from stepjudge.judge.verify.reader import Result
+from stepjudge.judge.verify.sample import Sample
+from stepjudge.protocol.messages import Dtype
+from stepjudge.protocol.trajectory import Trajectory
+
+_WEIGHTS = (
+    "weight_mismatch",
+    "The weights' update differs from the reference's. Train on every token of every row, sum the "
+    "gradients over all ranks that share a weight, and take one AdamW step for each batch.",
+)
+_MEANINGS = {
+    "tokens": (
+        "token_count_mismatch",
+        "total_tokens must be batch × seq × steps, for one replica.",
+    ),
+    "finite": ("non_finite_result", "The result holds NaN or infinite values."),
+    "update": _WEIGHTS,
+    "steps": _WEIGHTS,
+    "tensor": _WEIGHTS,
+    "copies": _WEIGHTS,
+    "weight_error": _WEIGHTS,
+    "logits": (
+        "logits_mismatch",
+        "final_logits must end with the last row of replica 0's last batch, as the model gave it "
+        "just before or after the last update.",
+    ),
+    "loss": (
+        "loss_mismatch",
+        "final_loss must be the last step's mean loss, over some of replica 0's last rows or over "
+        "all replicas.",
+    ),
+    "loss_difference": ("loss_mismatch", "final_loss is too far from the reference's."),
+    "params_changed": ("insufficient_params_changed", "Too few of the weights changed."),
+    "min_mfu": ("insufficient_mfu", "The work is right, but slower than this benchmark allows."),
+    "max_mfu": ("implausible_mfu", "The work is right, but faster than this benchmark believes."),
+}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    result: Result
+    reference: Trajectory
+    sample: Sample
+    errors: Errors
+    limits: Limits
+    dtype: Dtype
+
+
+def reject_failed(checks: Sequence[Check], evidence: Evidence | None = None) -> None:
+    """Raise for the first check that failed."""
+    if check := next((check for check in checks if not check.passed), None):
+        code, meaning = _MEANINGS[check.name]
+        seen = _observations(evidence) if evidence and code == _WEIGHTS[0] else []
+        subject = f" ({check.subject})" if check.subject else ""
+        figures = f"The {check.name} check gave {check.value:.3g}{subject}; the limit is "
+        raise SubmissionError(
+            code, " ".join([*(seen or [meaning]), f"{figures}{check.limit:.3g}."])
+        )
+
+
+def _observations(evidence: Evidence) -> list[str]:
+    if whole := _untrained(evidence) or _master_weights(evidence):
+        return [whole]
+    return [text for text in (_copies(evidence), _frozen(evidence) or _skipped(evidence)) if text]
+
+
+def _untrained(e: Evidence) -> str | None:
+    if np.array_equal(e.result.weights, e.reference.weights[0]):
+        return "The weights never moved: final_state is the model that the file was given."
+    return None
+
+
+def _frozen(e: Evidence) -> str | None:
+    initial = e.reference.weights[0]
+    moved = tensor_norms(e.result.weights.astype(np.float64) - initial, e.sample)
+    expected = tensor_norms(e.reference.weights[-1] - initial, e.sample)
+    frozen = np.flatnonzero((moved == 0) & (e.errors.tensors > e.limits.tensors))
+    names = [e.sample.layout.weights[i].name for i in sorted(frozen, key=lambda i: -expected[i])]
+    return f"{list_names(names)} never moved." if names else None
+
+
+def _copies(e: Evidence) -> str | None:
+    excess = e.errors.copies / e.limits.tensors
+    if excess.max() <= 1:
+        return None
+    weight = e.sample.layout.weights[int(excess.argmax())]
+    ranks = ", ".join(map(str, sorted(set(e.result.holders[weight.name]))))
+    if len(weight.names) > 1:
+        return (
+            f"The copies of the tied embedding differ ({' and '.join(weight.names)}, from ranks "
+            f"{ranks}). Sum their gradients before each step."
+        )
+    return f"The copies of {weight.name} on ranks {ranks} differ. Reduce its gradient over them."
+
+
+def _skipped(e: Evidence) -> str | None:
+    """One step's update is mostly missing, and the others' mostly are not."""
+    step = int(e.errors.steps.argmin())
+    depth = -e.errors.steps[step]
+    typical = np.quantile(np.abs(e.errors.steps), 0.5, method="lower")
+    if depth > max(0.5, 3 * typical) and _fit_explains(e):
+        return f"The work around step {step + 1} of {len(e.errors.steps)} looks skipped."
+    return None
+
+
+def _fit_explains(e: Evidence) -> bool:
+    """Whether the steps' updates account for most of the error, or for all but rounding.
+
+    Wrong gradients in every step can give one large coefficient too, but leave most unexplained.
+    """
+    weights = e.reference.weights
+    rest = e.result.weights.astype(np.float64) - weights[-1]
+    for step, coefficient in enumerate(e.errors.steps):
+        rest -= coefficient * (weights[step + 1] - weights[step])
+    unexplained = model_norm(rest, e.sample) / model_norm(weights[-1] - weights[0], e.sample)
+    return unexplained <= max(0.75 * e.errors.update, e.limits.update)
+
+
+def _master_weights(e: Evidence) -> str | None:
+    """In bfloat16 a large weight's update rounds away. A wider copy lets the updates add up."""
+    if e.dtype != "bfloat16" or e.errors.update > 1:
+        return None
+    initial, final = e.reference.weights[0], e.reference.weights[-1]
+    residual = e.result.weights.astype(np.float64) - final
+    stuck = model_norm(residual * (initial == final), e.sample)
+    if stuck > (0.3 if e.result.wider_dtype else 0.5) * model_norm(residual, e.sample):
+        return (
+            "This looks like fp32 master weights: weights moved whose updates round away in "
+            "bfloat16. Parameters and optimizer state must stay in the benchmark's dtype."
+        )
+    return None

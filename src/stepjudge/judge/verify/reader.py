@@ -1,0 +1,108 @@
+"""Reading a sealed result at the sample, in memory that doesn't grow with the model."""
+
+import os
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepjudge.contract.errors import SubmissionError
+from stepjudge.judge.handover import Plan, Slot
+from stepjudge.judge.verify.sample import Sample
+from stepjudge.protocol.messages import ITEM_SIZE, LOGITS, Dtype, Piece
+from stepjudge.protocol.trajectory import Floats, Trajectory
+
+_CHUNK_ELEMENTS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a run ended with, at the sample."""
+
+    weights: Floats
+    spread: Floats
+    """How far any other copy of each weight is from the first."""
+    logits: Floats
+    loss: float
+    non_finite: dict[str, int] = field(default_factory=dict)
+    """By tensor, counting every element and not only the sample."""
+    holders: dict[str, list[int]] = field(default_factory=dict)
+    """The ranks that each weight came from."""
+    wider_dtype: bool = False
+
+    @classmethod
+    def of(cls, run: Trajectory) -> "Result":
+        """What a trusted run would have returned."""
+        final = np.array(run.weights[-1])
+        return cls(final, np.zeros_like(final), np.array(run.logits[0]), float(run.losses[0, -1]))
+
+
+def read_result(descriptor: int, plan: Plan, sample: Sample, dtype: Dtype) -> Result:
+    weights = sample.layout.weights
+    names = [*(weight.name for weight in weights), LOGITS]
+    number = {name: n for n, weight in enumerate(weights) for name in weight.names}
+    values = np.zeros(len(sample.indices), np.float32)
+    spread = np.zeros_like(values)
+    seen = np.zeros(len(values), bool)
+    non_finite = {} if np.isfinite(plan.final_loss) else {"final_loss": 1}
+    holders: dict[str, list[int]] = {}
+    for slot in plan.slots:
+        tensor = number.get(slot.piece.name, -1)
+        span, name = sample.spans[tensor], names[tensor]
+        inside, local = _within(slot.piece, sample.indices[span])
+        found, bad = _take(descriptor, slot, local, dtype)
+        columns = span.start + inside
+        first = np.where(seen[columns], values[columns], found)
+        with np.errstate(all="ignore"):
+            spread[columns] = np.maximum(spread[columns], np.abs(found - first))
+        values[columns], seen[columns] = first, True
+        holders.setdefault(name, []).append(slot.rank)
+        if bad:
+            non_finite[name] = non_finite.get(name, 0) + bad
+    for name, span in zip(names, sample.spans, strict=True):
+        if not seen[span].all():
+            raise SubmissionError(
+                "missing_logits" if name == LOGITS else "incomplete_final_state",
+                f"Some shards of {name} are missing. Every rank that holds one must return it.",
+            )
+    end = sample.spans[-1].start
+    return Result(
+        values[:end],
+        spread[:end],
+        values[end:],
+        plan.final_loss,
+        non_finite,
+        holders,
+        plan.wider_dtype,
+    )
+
+
+def _within(
+    piece: Piece, indices: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Which of a tensor's sampled elements are in a piece, and where. Both stay ascending."""
+    if piece.shape == piece.whole:
+        return np.arange(len(indices)), indices
+    position = np.array(np.unravel_index(indices, piece.whole)).T - piece.start
+    inside = np.flatnonzero(((position >= 0) & (position < piece.shape)).all(axis=1))
+    return inside, np.ravel_multi_index(tuple(position[inside].T), piece.shape)
+
+
+def _take(
+    descriptor: int, slot: Slot, local: NDArray[np.int64], dtype: Dtype
+) -> tuple[Floats, int]:
+    """A piece's values at some indices, and how many of all its values are not finite."""
+    item = ITEM_SIZE[dtype]
+    # bfloat16 is the upper half of a float32. An exponent of all ones is not finite.
+    shift = 32 - 8 * item
+    exponent = 0x7F800000 >> shift
+    found = np.empty(len(local), np.uint32)
+    bad = 0
+    for start in range(0, slot.piece.size, _CHUNK_ELEMENTS):
+        count = min(_CHUNK_ELEMENTS, slot.piece.size - start)
+        data = os.pread(descriptor, count * item, slot.offset + start * item)
+        bits = np.frombuffer(data, f"u{item}")
+        bad += int(np.count_nonzero(bits & exponent == exponent))
+        low, high = np.searchsorted(local, (start, start + count))
+        found[low:high] = bits[local[low:high] - start]
+    return (found << shift).view(np.float32), bad

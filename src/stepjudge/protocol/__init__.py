@@ -1,0 +1,1 @@
+"""What crosses the sandbox's wall: messages, and the formats of the journal and the buffers."""

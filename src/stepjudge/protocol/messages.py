@@ -1,0 +1,228 @@
+"""The messages between the judge and a sandbox. The judge trusts no reply's size or content."""
+
+from math import prod
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+Device = Literal["cpu", "cuda"]
+Dtype = Literal["float32", "bfloat16"]
+Mode = Literal["score", "profile", "rehearse"]
+
+WARMUP_STEPS = 2
+ITEM_SIZE: dict[Dtype, int] = {"float32": 4, "bfloat16": 2}
+LOGITS = "final_logits"
+WIDE_MATMULS = "bfloat16 multiplied in float32"
+
+Extent = Annotated[int, Field(ge=0, lt=1 << 40)]
+Shape = Annotated[tuple[Extent, ...], Field(max_length=8, fail_fast=True)]
+Key = Annotated[str, Field(max_length=300)]
+
+
+class Message(BaseModel):
+    # Validation stops at the first error in a list and skips unknown keys: pydantic would
+    # otherwise keep an error object for every few bytes of a hostile message.
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+
+class Weight(Message):
+    """One parameter. A tied one has several names, and the first is its own."""
+
+    names: Annotated[tuple[str, ...], Field(fail_fast=True)]
+    shape: Shape
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+
+class Layout(Message):
+    """The model as the judge knows it, read before any submission is in the sandbox."""
+
+    weights: Annotated[tuple[Weight, ...], Field(fail_fast=True)]
+    vocab_size: int
+    lookup_parameters: int
+    """Parameters that are only indexed, never multiplied."""
+    attention_width: int
+    """Layers × heads × head size."""
+
+    @property
+    def parameters(self) -> int:
+        return sum(weight.size for weight in self.weights)
+
+    def by_name(self) -> dict[str, Weight]:
+        return {name: weight for weight in self.weights for name in weight.names}
+
+
+class Piece(Message):
+    """A box of `shape` at `start`, in a tensor of shape `whole`."""
+
+    name: Key
+    whole: Shape
+    start: Shape
+    shape: Shape
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+
+class Logits(Message):
+    shape: Shape
+    ranks: Annotated[tuple[Extent, ...], Field(max_length=64, fail_fast=True)]
+    """Who holds the rest of it: a DTensor's mesh, or this rank alone."""
+    last_row: Piece | None
+
+
+class Recipe(Message):
+    """How the trusted trainer works. The defaults are the reference."""
+
+    micro_batch_rows: int | None = None
+    eager_attention: bool = False
+    adamw: Literal["fused", "foreach", "loop"] = "fused"
+    split_matmuls: int = 1
+    fault: (
+        Literal["skip_step", "skip_backward", "drop_row", "cut_sequences", "freeze_layer"] | None
+    ) = None
+    fault_step: int | None = None
+    """The step that has the fault, from 0. Without one, every step has it."""
+
+
+class Task(Message):
+    """The first command, to the launcher. It comes with one socket for each rank."""
+
+    kind: Literal["task"] = "task"
+    ranks: int
+    device: Device
+    dtype: Dtype
+    pretrained: bool
+    tokenizer_size: int
+    own_tokenizer: bool
+    gradient_checkpointing: bool
+    batch_size: int
+    sequence_length: int
+    steps: int
+    optimizer: dict[str, float | tuple[float, float]]
+    micro_batch_tokens: int
+    share_gpu: bool = False
+
+    @property
+    def wide_matmuls(self) -> bool:
+        return (self.device, self.dtype) == ("cpu", "bfloat16")
+
+
+class MeasurePeak(Message):
+    kind: Literal["measure_peak"] = "measure_peak"
+
+
+class MeasureLink(Message):
+    kind: Literal["measure_link"] = "measure_link"
+
+
+class InstallHooks(Message):
+    """Comes with a journal."""
+
+    kind: Literal["install_hooks"] = "install_hooks"
+    mode: Mode
+
+
+class WarmUp(Message):
+    """Comes with decoy batches. From here on the sandbox is the submission's."""
+
+    kind: Literal["warm_up"] = "warm_up"
+    name: str
+    text: str
+
+
+class Load(Message):
+    kind: Literal["load"] = "load"
+    seed: int
+    decoy: bool = False
+
+
+class Go(Message):
+    """Comes with the real batches."""
+
+    kind: Literal["go"] = "go"
+
+
+class Write(Message):
+    """Comes with the result buffer, and says at which byte each wanted piece goes."""
+
+    kind: Literal["write"] = "write"
+    offsets: dict[str, int]
+
+
+class Train(Message):
+    """Comes with all replicas' batches, the sample's indices and the trajectory's buffer."""
+
+    kind: Literal["train"] = "train"
+    recipe: Recipe
+    seed: int
+    counts: tuple[int, ...]
+    """The sample's size in each weight, then in the last row of logits."""
+
+
+class Hello(Message):
+    kind: Literal["hello"] = "hello"
+    layout: Layout
+    hardware: str
+    software: str
+
+
+class Rate(Message):
+    kind: Literal["rate"] = "rate"
+    per_second: float
+
+
+class Offer(Message):
+    """What a rank holds after `inner_steps`."""
+
+    kind: Literal["offer"] = "offer"
+    total_tokens: Annotated[int, Field(ge=-(1 << 62), le=1 << 62)] | None
+    final_loss: float | None
+    logits: Logits | None
+    state: Annotated[tuple[Piece, ...], Field(fail_fast=True)]
+    wider_dtype: bool = False
+    """Some weight came in more bits than the benchmark's dtype has. It informs a message only."""
+
+
+class Done(Message):
+    kind: Literal["done"] = "done"
+
+
+Cause = Literal[
+    "exception",
+    "out_of_memory",
+    "scratch_full",
+    "invalid_return_type",
+    "model",
+    "no_gpu",
+    "needs_gpu",
+]
+
+
+class Crash(Message):
+    kind: Literal["crash"] = "crash"
+    cause: Cause
+    summary: str
+    traceback: str
+    line: Extent | None
+
+
+class Exited(Message):
+    """From the launcher: a rank's process ended. A negative status is a signal."""
+
+    kind: Literal["exited"] = "exited"
+    rank: Extent
+    status: Annotated[int, Field(ge=-255, le=255)]
+
+
+Command = Task | MeasurePeak | MeasureLink | InstallHooks | WarmUp | Load | Go | Write | Train
+Reply = Hello | Rate | Offer | Done | Crash | Exited
+COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="kind")])
+REPLIES: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, Field(discriminator="kind")])

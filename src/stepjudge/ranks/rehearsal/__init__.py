@@ -1,0 +1,1 @@
+"""Stand-ins that let a file written for CUDA run on CPU ranks."""

@@ -1,0 +1,1 @@
+"""The trusted trainer, which never shares a sandbox with a submission."""

@@ -1,0 +1,138 @@
+"""The trusted trainer: FSDP2 over all ranks. It never shares a sandbox with a submission."""
+
+import gc
+import mmap
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+
+from stepjudge.benchmark.model import build_model
+from stepjudge.protocol.messages import Recipe, Task, Train
+from stepjudge.protocol.trajectory import Floats, Trajectory
+from stepjudge.ranks.buffers import read_integers
+from stepjudge.ranks.trusted import variations
+from stepjudge.ranks.world import Setup
+
+_LOSS_CHUNK_ELEMENTS = 1 << 26
+
+
+def train(
+    setup: Setup, device: torch.device, command: Train, batches: int, indices: int, output: int
+) -> None:
+    """Train by the command's recipe. Each rank writes its own part of the trajectory."""
+    task, recipe = setup.task, command.recipe
+    data = read_integers(batches).view(-1, task.steps, task.batch_size, task.sequence_length)
+    *weight_sample, logits_sample = read_integers(indices).to(device).split(list(command.counts))
+    shapes = Trajectory.shapes(task.steps, command.counts, len(data), task.batch_size)
+    trajectory = Trajectory.view(mmap.mmap(output, 0), shapes)
+
+    gc.collect()  # An earlier run's model is held by reference cycles.
+    model = _sharded_model(setup, device, command)
+    parameters = [model.get_parameter(weight.name) for weight in setup.layout.weights]
+    shards = list(_sampled_shards(parameters, weight_sample))
+    kernel: dict[str, Any] = {name: recipe.adamw == name for name in ("fused", "foreach")}
+    optimizer = torch.optim.AdamW(parameters, **task.optimizer | kernel)
+    last_row = data[0, -1, -1:, :-1].to(device)
+
+    _record(shards, trajectory.weights[0])
+    for step in range(task.steps):
+        if step == task.steps - 1:
+            _record_logits(model, last_row, logits_sample, trajectory.logits[0])
+        fault = recipe.fault if recipe.fault_step in (None, step) else None
+        rows = data[:, step].flatten(0, 1).to(device)
+        share = variations.token_shares(rows, fault)
+        _accumulate(model, rows, share, _micro_batch_rows(task, recipe), trajectory.losses)
+        variations.spoil_gradients(model, fault)
+        optimizer.step()
+        optimizer.zero_grad()
+        _record(shards, trajectory.weights[step + 1])
+    _record_logits(model, last_row, logits_sample, trajectory.logits[1])
+
+
+def _sharded_model(setup: Setup, device: torch.device, command: Train) -> Any:
+    task, recipe = setup.task, command.recipe
+    model = build_model(
+        task, setup.model_folder, device, command.seed, eager_attention=recipe.eager_attention
+    )
+    variations.split_matmuls(model, recipe.split_matmuls)
+    options: dict[str, Any] = {
+        "mesh": init_device_mesh(device.type, (task.ranks,)),
+        "mp_policy": MixedPrecisionPolicy(reduce_dtype=torch.float32),
+    }
+    for layer in variations.layers(model):
+        # Gathering a layer again for its backward pass is only worth it where memory is short.
+        fully_shard(layer, reshard_after_forward=task.gradient_checkpointing, **options)
+    return fully_shard(model, reshard_after_forward=False, **options)
+
+
+def _micro_batch_rows(task: Task, recipe: Recipe) -> int:
+    return recipe.micro_batch_rows or max(1, task.micro_batch_tokens // task.sequence_length)
+
+
+def _accumulate(
+    model: Any, rows: torch.Tensor, share: torch.Tensor, micro_batch: int, losses: Floats
+) -> None:
+    """Leave the gradient of the loss, in which each token counts by its `share`."""
+    ranks = dist.get_world_size()
+    per_rank = -(-len(rows) // ranks)
+    # Every rank must take part in every pass, so one with too few rows repeats some at no weight.
+    own = torch.arange(per_rank, device=rows.device) + dist.get_rank() * per_rank
+    for numbers in own.split(micro_batch):
+        real = numbers < len(rows)
+        batch = rows[numbers % len(rows)]
+        weights = share[numbers % len(rows)] * real[:, None] * ranks  # FSDP divides by ranks.
+        logits = model(input_ids=batch[:, :-1]).logits
+        token_losses, gradient = _cross_entropy(logits.detach(), batch[:, 1:], weights)
+        logits.backward(gradient)
+        del logits, gradient
+        losses.reshape(-1)[numbers[real].tolist()] = token_losses.mean(1)[real].cpu().numpy()
+
+
+def _cross_entropy(
+    logits: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each token's loss and the weighted gradient, with only one chunk in fp32 at a time."""
+    gradient = torch.empty_like(logits, memory_format=torch.contiguous_format)
+    size = max(1, _LOSS_CHUNK_ELEMENTS // logits.shape[-1])
+    parts = (tensor.flatten(0, 1).split(size) for tensor in (logits, labels, weights, gradient))
+    losses = []
+    for chunk, label, weight, target in zip(*parts, strict=True):
+        wide = chunk.float().requires_grad_()
+        loss = torch.nn.functional.cross_entropy(wide, label, reduction="none")
+        target.copy_(torch.autograd.grad(loss, wide, weight)[0])
+        losses.append(loss.detach())
+    return torch.cat(losses).view(labels.shape), gradient
+
+
+def _sampled_shards(
+    parameters: list[Any], sample: list[torch.Tensor]
+) -> Iterator[tuple[Any, torch.Tensor, int]]:
+    """For each parameter: the sampled indices within this rank's shard, and their first column."""
+    column = 0
+    for parameter, indices in zip(parameters, sample, strict=True):
+        # FSDP2 cuts the first dimension as torch.chunk does.
+        rows = -(-len(parameter) // dist.get_world_size())
+        first = dist.get_rank() * rows * (parameter.numel() // len(parameter))
+        own = (indices >= first) & (indices < first + parameter.to_local().numel())
+        yield parameter, indices[own] - first, column + int((indices < first).sum())
+        column += len(indices)
+
+
+@torch.no_grad()
+def _record(shards: list[tuple[Any, torch.Tensor, int]], row: Floats) -> None:
+    for parameter, indices, column in shards:
+        values = parameter.to_local().take(indices)
+        row[column : column + len(indices)] = values.float().cpu().numpy()
+
+
+@torch.no_grad()
+def _record_logits(model: Any, inputs: torch.Tensor, sample: torch.Tensor, row: Floats) -> None:
+    logits = model(input_ids=inputs).logits
+    for module in (*variations.layers(model), model):
+        module.reshard()  # No backward pass follows that would do it.
+    if dist.get_rank() == 0:
+        row[:] = logits.take(sample).float().cpu().numpy()

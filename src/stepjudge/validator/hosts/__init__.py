@@ -1,0 +1,1 @@
+"""Keeping the competition's hosts at work, and their scores comparable."""
