@@ -21,7 +21,7 @@ from stepjudge.store.models import Code, Miner, Submission, utc_now
 from stepjudge.store.transactions import Store
 from stepjudge.validator.hosts.roster import enlist
 from stepjudge.validator.seasons import open_season
-from stepjudge.validator.standings import recrown
+from stepjudge.validator.standings import update_crown
 
 ROUTES = ("/leaderboard", "/api/stats/overview")
 SIZES = (10_000, 100_000)
@@ -63,7 +63,7 @@ def fill(folder, size):
         enlist(session, ["made up"], now)
         session.execute(sa.insert(Submission.__table__), [row(n + 1) for n in range(size)])
         season.submissions = size
-        recrown(session, season)
+        update_crown(session, season)
     return cpu_benchmark(folder / f"{size}.json", storage={"database_url": url})
 
 

@@ -18,7 +18,7 @@ from harness import ROOT, STARTERS, Targets, error_of_median
 
 from stepjudge.protocol.journal import SIZE
 from stepjudge.ranks.journal.recorder import recording
-from stepjudge.ranks.journal.stack_sampler import looking_out
+from stepjudge.ranks.journal.stack_sampler import sampling_stacks
 from stepjudge.ranks.journal.writing import Journal
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -35,7 +35,7 @@ def seconds(submission, recorded):
             stack.callback(os.close, memory)
             journal = Journal(memory, submission.__file__, torch.device("cpu"), profile=False)
             stack.enter_context(recording(journal))
-            stack.enter_context(looking_out(journal))
+            stack.enter_context(sampling_stacks(journal))
         return train(submission, hparams)
 
 

@@ -19,9 +19,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from stepjudge.contract.verdict import Verdict
 from stepjudge.judge.calibrate import share_of_limit
-from stepjudge.judge.evaluate import alone, prepare_bench
+from stepjudge.judge.evaluate import alone, prepare_benchmark
 from stepjudge.judge.verify import limits
-from stepjudge.judge.verify.reference import Trainer, Trial
+from stepjudge.judge.verify.reference import Trainer, TrustedRuns
 from tests.submissions.corpus import BOTH, FAULTY, HONEST, Case, one_core
 
 TARGET = 0.5
@@ -52,15 +52,15 @@ def has_turn(case, index):
 
 def calibrated_limits(layout, dtype, seeds):
     """This also leaves the references in the cache, from one sandbox rather than one each."""
-    bench = prepare_bench(layout.benchmark(dtype), "bubblewrap", note)
+    benchmark = prepare_benchmark(layout.benchmark(dtype), "bubblewrap", note)
     found = {}
-    with one_core(), alone(bench.home, note), ExitStack() as stack:
-        trainer = Trainer(bench, stack)
+    with one_core(), alone(benchmark.home, note), ExitStack() as stack:
+        trainer = Trainer(benchmark, stack)
         hello = trainer.started[1]
         for seed in seeds:
-            trial = Trial(trainer, hello, seed, layout.replicas)
-            floors = limits.floors(trial.reference, hello.layout, dtype)
-            found[seed] = limits.calibrated(floors, trial.noise, hello.layout)
+            trusted = TrustedRuns(trainer, hello, seed, layout.replicas)
+            floors = limits.floors(trusted.reference, hello.layout, dtype)
+            found[seed] = limits.calibrated(floors, trusted.noise, hello.layout)
     return found
 
 

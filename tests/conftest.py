@@ -87,7 +87,7 @@ def store(database_url, tmp_path):
 
 
 @pytest.fixture
-def contest(store, monkeypatch):
-    from tests.validator.scripted import Contest
+def competition(store, monkeypatch):
+    from tests.validator.scripted import ScriptedCompetition
 
-    return Contest(store, monkeypatch)
+    return ScriptedCompetition(store, monkeypatch)

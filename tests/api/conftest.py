@@ -15,7 +15,7 @@ def app(store):
 
 @pytest.fixture
 def api(app):
-    """A client of a real uvicorn, which runs in a thread and so sees the contest's time."""
+    """A client of a real uvicorn, which runs in a thread and so sees the competition's time."""
     server = uvicorn.Server(uvicorn.Config(app, log_config=None))
     with listen("127.0.0.1", 0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -30,9 +30,9 @@ def api(app):
 
 
 @pytest.fixture
-def token(contest):
+def token(competition):
     def headers(name):
-        contest.miner(name)
-        return {"Authorization": f"Bearer {contest.tokens[name]}"}
+        competition.miner(name)
+        return {"Authorization": f"Bearer {competition.tokens[name]}"}
 
     return headers

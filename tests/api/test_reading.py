@@ -36,14 +36,14 @@ def get(api):
 
 
 @pytest.fixture
-def ids(contest):
+def ids(competition):
     """Ada led two days ago. Today Bob passed her, Cy and Dee didn't pass him, and Fay waits."""
-    contest.pass_time(-2 * 86400)
-    ids = {"ada": contest.enter("ada", 50, 50)}
-    contest.pass_time(2 * 86400)
+    competition.pass_time(-2 * 86400)
+    ids = {"ada": competition.enter("ada", 50, 50)}
+    competition.pass_time(2 * 86400)
     runs = {"bob": (60, 61), "cy": (65, 65), "dee": (25, crashed()), "eve": (wrong(),)}
-    ids |= {name: contest.enter(name, *verdicts) for name, verdicts in runs.items()}
-    return ids | {"fay": contest.submit("fay")}
+    ids |= {name: competition.enter(name, *verdicts) for name, verdicts in runs.items()}
+    return ids | {"fay": competition.submit("fay")}
 
 
 def column(rows, key):
@@ -63,7 +63,7 @@ def test_every_route_has_crusades_fields_and_is_documented(get, api, ids):
     assert get("/health") == {"status": "healthy"}
 
 
-def test_the_figures_are_those_of_the_history(get, contest, ids):
+def test_the_figures_are_those_of_the_history(get, competition, ids):
     board = get("/leaderboard")
     assert [
         pick(row, "rank miner_hotkey miner_uid final_score num_evaluations") for row in board
@@ -85,7 +85,7 @@ def test_the_figures_are_those_of_the_history(get, contest, ids):
     assert pick(validator, f"{counts} evaluations_completed_1h") == [1, 0, 4, 1, 7]
     assert pick(validator, "status current_evaluation success_rate") == ["idle", None, "80.0%"]
 
-    contest.pass_time(12_000)
+    competition.pass_time(12_000)
     decayed = 0.01 + 0.19 * 0.95**10
     overview = get("/api/stats/overview")
     assert pick(overview, "total_submissions submissions_24h active_miners") == [6, 5, 5]
@@ -103,16 +103,16 @@ def test_the_figures_are_those_of_the_history(get, contest, ids):
     ]
 
 
-def test_a_run_shows_while_it_lasts_and_a_silent_daemon_shows_as_offline(get, contest):
-    ada, bob, seen = contest.submit("ada"), contest.submit("bob"), []
-    contest.pass_time(1000)
-    contest.open()
+def test_a_run_shows_while_it_lasts_and_a_silent_daemon_shows_as_offline(get, competition):
+    ada, bob, seen = competition.submit("ada"), competition.submit("bob"), []
+    competition.pass_time(1000)
+    competition.open()
 
     def look():
         seen.extend(get(f"/api/{path}") for path in ("stats/validator", f"submissions/{bob}"))
         return 10
 
-    contest.play(look)
+    competition.play(look)
     validator, waiting = seen
     assert pick(validator, "status online running_count queued_count") == ["running", True, 1, 1]
     assert pick(validator["current_evaluation"], "submission_id miner_uid phase") == [
@@ -122,7 +122,7 @@ def test_a_run_shows_while_it_lasts_and_a_silent_daemon_shows_as_offline(get, co
     ]
     assert waiting["queue_position"] == 1
     assert get("/api/stats/queue")["avg_wait_time_seconds"] >= 1000
-    contest.pass_time(60)
+    competition.pass_time(60)
     assert pick(get("/api/stats/validator"), "online uptime") == [False, "0h 0m"]
 
 
@@ -153,29 +153,31 @@ def test_a_bad_request_is_refused_with_a_code(api):
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf])
-def test_a_check_without_a_finite_value_is_null(get, api, token, contest, value):
-    path = f"/api/submissions/{contest.enter('ada', wrong(value))}"
+def test_a_check_without_a_finite_value_is_null(get, api, token, competition, value):
+    path = f"/api/submissions/{competition.enter('ada', wrong(value))}"
     assert pick(get(f"{path}/evaluations")[0]["checks"][0], "value passed") == [None, False]
     assert api.get(f"{path}/diagnosis", headers=token("ada")).status_code == 200
 
 
-def test_only_the_miner_sees_logs_exceptions_and_seeds(api, token, contest):
+def test_only_the_miner_sees_logs_exceptions_and_seeds(api, token, competition):
     private = {"output": "PRIVATE output", "traceback": "PRIVATE traceback"}
     ids = [
-        contest.enter("ada", *[crashed(message="PRIVATE exception", **private)] * 2),
-        contest.enter(
+        competition.enter("ada", *[crashed(message="PRIVATE exception", **private)] * 2),
+        competition.enter(
             "ada", scored(10, flags=["PRIVATE flag"], notices=["PRIVATE"], **private), 10
         ),
-        contest.enter("ada", 10, 10),
-        contest.submit("ada", code("PRIVATE code")),
+        competition.enter("ada", 10, 10),
+        competition.submit("ada", code("PRIVATE code")),
     ]
     for _ in range(4):
-        contest.play(host_fault("PRIVATE path"))
-        contest.pass_time(480)
-    ids.append(contest.submit("ada", code("PRIVATE waiting code")))
+        competition.play(host_fault("PRIVATE path"))
+        competition.pass_time(480)
+    ids.append(competition.submit("ada", code("PRIVATE waiting code")))
     paths = {route.format(submission_id=identity) for route in FIELDS for identity in ids}
     public = "".join(api.get(path).text for path in paths)
-    seeds = [job.seed for job in contest.jobs] + [draw.secret for draw in contest.rows(Draw)]
+    seeds = [job.seed for job in competition.jobs] + [
+        draw.secret for draw in competition.rows(Draw)
+    ]
     assert "execution_failed" in public and "docker_failed" in public
     assert [secret for secret in ("PRIVATE", *seeds) if secret in public] == []
 
@@ -185,14 +187,14 @@ def test_only_the_miner_sees_logs_exceptions_and_seeds(api, token, contest):
     assert all(text in own for text in (*private.values(), "PRIVATE exception"))
 
 
-def test_code_is_published_only_once_it_is_judged(api, contest):
-    path = f"/api/submissions/{contest.submit('ada', code('é'))}/code"
+def test_code_is_published_only_once_it_is_judged(api, competition):
+    path = f"/api/submissions/{competition.submit('ada', code('é'))}/code"
     for _ in range(2):
         assert (api.get(path).status_code, api.get(path).json()["error_code"]) == (
             403,
             "code_withheld",
         )
-        contest.play(10)
+        competition.play(10)
     assert api.get(path).json() == {"code": code("é"), "code_hash": Source("", code("é")).sha256}
 
 

@@ -31,8 +31,8 @@ def unfinished_upload(api, headers, start=b""):
         return int(connection.makefile("rb").readline().split()[1])
 
 
-def test_each_refusal_has_its_status_and_says_when_to_retry(api, token, contest):
-    contest.open(min_blocks_between_commits=360)
+def test_each_refusal_has_its_status_and_says_when_to_retry(api, token, competition):
+    competition.open(min_blocks_between_commits=360)
 
     def post(name, text):
         return api.post(ROUTE, content=text, headers=token(name), params={"name": "../a\0b.py"})
@@ -44,13 +44,15 @@ def test_each_refusal_has_its_status_and_says_when_to_retry(api, token, contest)
     assert outcome(post("bob", code(1))) == (409, "duplicate")
     assert outcome(early := post("ada", code(2))) == (429, "too_soon")
     assert 0 < int(early.headers["Retry-After"]) == early.json()["retry_after_seconds"] <= 4320
-    assert [row.file_name for row in contest.rows(Submission)] == ["a\\x00b.py"]
+    assert [row.file_name for row in competition.rows(Submission)] == ["a\\x00b.py"]
 
 
 @sqlite_only
-def test_only_a_live_token_submits_and_it_is_checked_before_the_body_is_read(api, token, contest):
+def test_only_a_live_token_submits_and_it_is_checked_before_the_body_is_read(
+    api, token, competition
+):
     assert api.post(ROUTE, content=code(1), headers=token("ada")).status_code == 201
-    contest.write(miners.revoke, "ada")
+    competition.write(miners.revoke, "ada")
     for headers in (
         {},
         token("ada"),
@@ -81,8 +83,8 @@ def test_an_endless_or_stalled_upload_is_cut_short(api, token, monkeypatch):
     assert unfinished_upload(api, token("ada") | sized, b"#") == 408
 
 
-def test_200_submissions_at_once_are_each_stored_once_or_refused_clearly(api, token, contest):
-    contest.open(min_blocks_between_commits=360)
+def test_200_submissions_at_once_are_each_stored_once_or_refused_clearly(api, token, competition):
+    competition.open(min_blocks_between_commits=360)
     uploads = [(f"alone{n}", code(n)) for n in range(100)]
     uploads += [(f"twin{n}", f"{code(f'shared{n % 10}')}# {n}") for n in range(50)]
     uploads += [(f"hasty{n % 10}", code(f"own{n}")) for n in range(50)]
@@ -97,7 +99,10 @@ def test_200_submissions_at_once_are_each_stored_once_or_refused_clearly(api, to
         replies = list(pool.map(post, uploads))
     expected = {(201, None): 120, (409, "duplicate"): 40, (429, "too_soon"): 40}
     assert Counter(map(outcome, replies)) == expected
-    texts, rows = {row.sha256: row.text for row in contest.rows(Code)}, contest.rows(Submission)
+    texts, rows = (
+        {row.sha256: row.text for row in competition.rows(Code)},
+        competition.rows(Submission),
+    )
     assert {row.id: (row.miner.name, texts[row.code_hash]) for row in rows} == {
         reply.json()["submission_id"]: upload
         for reply, upload in zip(replies, uploads, strict=True)
@@ -125,10 +130,10 @@ def test_the_client_tells_a_refusal_from_a_fault_worth_retrying(api, app, store,
 
 
 @pytest.mark.slow
-def test_schemathesis_finds_no_server_error(api, token, contest, tmp_path):
-    contest.enter("ada", 10, crashed())
-    contest.enter("ada", wrong())
-    contest.submit("ada")
+def test_schemathesis_finds_no_server_error(api, token, competition, tmp_path):
+    competition.enter("ada", 10, crashed())
+    competition.enter("ada", wrong())
+    competition.submit("ada")
     program = Path(sys.executable).with_name("schemathesis")
     options = "--checks not_a_server_error,response_schema_conformance --seed 5 --max-examples 20"
     header = f"Authorization: {token('ada')['Authorization']}"

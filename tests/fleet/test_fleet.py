@@ -42,24 +42,24 @@ def benchmark(tmp_path, database_url):
     )
 
 
-def ride_out_kills(contest, benchmark, urls, path, kill):
+def ride_out_kills(competition, benchmark, urls, path, kill):
     """One file's two runs: the daemon is killed in the first, and its host in the second."""
-    contest.write(lambda session: session.delete(session.get(Season, 1)))  # The scripted one.
+    competition.write(lambda session: session.delete(session.get(Season, 1)))  # The scripted one.
     options = [word for url in urls for word in ("--evaluator", url)]
     spy = CURIOUS.format(port=urls[0].rpartition(":")[2], path=str(path))
 
     def timed_run(service, number):
         def started():
-            return [row for row in contest.rows(Judging)[number - 1 :] if row.phase == "steps"]
+            return [row for row in competition.rows(Judging)[number - 1 :] if row.phase == "steps"]
 
         return service.wait_for(started)[0]
 
     with serving(benchmark, *options) as service:
         service.wait_for(lambda: "passed its check" in service.log.read_text())
-        identity = contest.submit("ada", submission(spy, top="import os, socket, time"))
+        identity = competition.submit("ada", submission(spy, top="import os, socket, time"))
         timed_run(service, 1)
         service.stop(signal.SIGKILL)
-    assert [row.state for row in contest.rows(Judging)] == ["running"]
+    assert [row.state for row in competition.rows(Judging)] == ["running"]
 
     with serving(benchmark, *options) as service:
         victim = f"host-{timed_run(service, 2).host}"
@@ -69,7 +69,7 @@ def ride_out_kills(contest, benchmark, urls, path, kill):
         assert jobs.pop(victim)["submission_id"] == identity
         ((survivor, job),) = jobs.items()
         assert job is None and "127.0.0.1" not in str(hosts)
-        service.wait_for(lambda: contest.view(identity).status not in ("pending", "evaluating"))
+        service.wait_for(lambda: competition.view(identity).status not in ("pending", "evaluating"))
         runs = httpx.get(f"{service.url}/api/submissions/{identity}/evaluations").json()
         board = cli("board", "--once", "--url", service.url).stdout
         assert service.stop(signal.SIGTERM) == 0
@@ -77,26 +77,30 @@ def ride_out_kills(contest, benchmark, urls, path, kill):
 
     assert [run["error_code"] for run in runs] == [None, "host_lost", None]
     assert [run["host"] for run in runs[1:]] == [victim, survivor]
-    assert [row.state for row in contest.rows(Judging)] == ["done"] * 3
-    view = contest.view(identity)
+    assert [row.state for row in competition.rows(Judging)] == ["done"] * 3
+    view = competition.view(identity)
     assert (view.status, view.final_score) == ("finished", min(runs[0]["mfu"], runs[2]["mfu"]))
     assert len({run.verdict.diagnostics.peak_tflops for run in view.runs[::2]}) == 1
     assert re.search(rf"{victim} +offline", board) and re.search(rf"{survivor} +idle", board)
 
 
-def test_workers(contest, benchmark, new_home):
+def test_workers(competition, benchmark, new_home):
     with ExitStack() as stack:
         homes = [new_home(name) for name in "ab"]
         started = [stack.enter_context(working(home, "--hparams", benchmark)) for home in homes]
         workers = {worker.url: worker for worker in started}
         ride_out_kills(
-            contest, benchmark, [*workers], homes[0], lambda url: workers[url].stop(signal.SIGKILL)
+            competition,
+            benchmark,
+            [*workers],
+            homes[0],
+            lambda url: workers[url].stop(signal.SIGKILL),
         )
         # Two checks and two runs: the daemon's restart made no host run anything twice.
         assert sum(worker.log.read_text().count("A job ended") for worker in started) == 4
 
 
-def test_ray(contest, benchmark, new_home, monkeypatch):
+def test_ray(competition, benchmark, new_home, monkeypatch):
     def kill(address):
         raylet = cluster.raylets[address.split()[2]]
         for pid in (raylet, *descendants(raylet)):
@@ -106,7 +110,9 @@ def test_ray(contest, benchmark, new_home, monkeypatch):
     with ray_cluster([new_home(name) for name in "ab"]) as cluster:
         for name, value in cluster.environment.items():
             monkeypatch.setenv(name, value)
-        ride_out_kills(contest, benchmark, [cluster.url], cluster.environment["RAY_TMPDIR"], kill)
+        ride_out_kills(
+            competition, benchmark, [cluster.url], cluster.environment["RAY_TMPDIR"], kill
+        )
         family = descendants(cluster.process.pid)
         sockets = subprocess.check_output(["ss", "-Hltnp"], text=True).splitlines()
         own = [line.split()[3] for line in sockets if any(f"pid={pid}," in line for pid in family)]

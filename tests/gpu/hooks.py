@@ -18,7 +18,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from stepjudge.protocol.journal import SIZE
 from stepjudge.ranks.journal.recorder import recording
-from stepjudge.ranks.journal.stack_sampler import looking_out
+from stepjudge.ranks.journal.stack_sampler import sampling_stacks
 from stepjudge.ranks.journal.writing import Journal
 
 CALLS = 500
@@ -56,7 +56,7 @@ def seconds(work, calls, recorded):
             stack.callback(os.close, memory)
             journal = Journal(memory, __file__, device, profile=False)
             stack.enter_context(recording(journal))
-            stack.enter_context(looking_out(journal))
+            stack.enter_context(sampling_stacks(journal))
         torch.get_device_module(device).synchronize()
         start = time.perf_counter()
         work()

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from stepjudge.contract.job import derive_seed
-from stepjudge.judge.submission_run import Attempt
+from stepjudge.judge.submission_run import SubmissionRun
 from stepjudge.static_check.strategy import Strategy
 from tests.support import cli, failed_checks, hparams, judge, submission, wait_for
 
@@ -154,12 +154,12 @@ handover.write = hooked
 
 def test_writing_after_the_handover_changes_nothing(monkeypatch):
     # The sandbox is normally gone at once. Keep it, to give the late write every chance.
-    def run_and_linger(attempt, batches, run=Attempt.run):
+    def run_and_linger(attempt, batches, run=SubmissionRun.run):
         outcome = run(attempt, batches)
         wait_for(lambda: "late write" in attempt.session.output())
         return outcome
 
-    monkeypatch.setattr(Attempt, "run", run_and_linger)
+    monkeypatch.setattr(SubmissionRun, "run", run_and_linger)
     top = f"""{HOOK}
 def later(held, offsets, buffer, dtype):
     while not fcntl.fcntl(buffer, fcntl.F_GET_SEALS) & fcntl.F_SEAL_WRITE:

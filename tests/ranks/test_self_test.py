@@ -3,7 +3,7 @@
 import pytest
 
 from stepjudge.contract.errors import HostError
-from stepjudge.judge import prepared_benchmark as bench
+from stepjudge.judge import prepared_benchmark
 from stepjudge.judge.evaluate import survey
 from stepjudge.paths import PACKAGE
 from stepjudge.sandbox.local import runtime_environment
@@ -28,7 +28,7 @@ def another_torch(tmp_path, monkeypatch):
     def change(code):
         (tmp_path / "sitecustomize.py").write_text(code)
         path = f"{tmp_path}:{PACKAGE.parent}:{runtime_environment()['PYTHONPATH']}"
-        monkeypatch.setitem(bench._ENVIRONMENT, "PYTHONPATH", path)
+        monkeypatch.setitem(prepared_benchmark._ENVIRONMENT, "PYTHONPATH", path)
 
     return change
 

@@ -23,7 +23,7 @@ from stepjudge.store.models import Base, Code, Judging, LocalRun, Season, Submis
 from stepjudge.store.transactions import Store
 from stepjudge.validator.standings import crown_of
 from tests.support import wait_for
-from tests.validator.scripted import Contest
+from tests.validator.scripted import ScriptedCompetition
 
 
 def test_the_migrations_build_the_models_tables(store):
@@ -49,11 +49,11 @@ def test_the_first_releases_history_survives_a_competition(database_url, tmp_pat
             columns = [column for column in table.columns if column.name != "id"]
             writer.execute(table.insert(), reader.execute(sa.select(*columns)).mappings().all())
     with open_database(database_url, tmp_path) as engine:
-        contest = Contest(Store(engine), monkeypatch)
-        contest.enter("ada", 10, 10)
-        assert contest.ranking() == ["ada"]
+        competition = ScriptedCompetition(Store(engine), monkeypatch)
+        competition.enter("ada", 10, 10)
+        assert competition.ranking() == ["ada"]
         assert [run.verdict for run in recent_runs(engine, 10)] == verdicts[::-1]
-        assert len(contest.rows(Code)) == len(verdicts) + 1 == 5
+        assert len(competition.rows(Code)) == len(verdicts) + 1 == 5
 
 
 def test_a_file_that_is_stored_already_does_not_spoil_the_transaction(store):
@@ -63,7 +63,7 @@ def test_a_file_that_is_stored_already_does_not_spoil_the_transaction(store):
     assert [verdict_of(run) for run in recent_runs(store.engine, 10)] == verdicts[::-1]
 
 
-def test_writers_with_separate_connections_take_turns(contest, database_url, tmp_path):
+def test_writers_with_separate_connections_take_turns(competition, database_url, tmp_path):
     def count(name):
         with open_database(database_url, tmp_path / name) as engine:
             store = Store(engine)
@@ -73,16 +73,16 @@ def test_writers_with_separate_connections_take_turns(contest, database_url, tmp
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(count, "abcd"))
-    assert contest.rows(Season)[0].submissions == 80
+    assert competition.rows(Season)[0].submissions == 80
 
 
-def test_a_reader_keeps_its_snapshot_and_blocks_no_writer(contest):
+def test_a_reader_keeps_its_snapshot_and_blocks_no_writer(competition):
     total = sa.select(sa.func.count(Submission.number))
-    with contest.store.reading() as session:
+    with competition.store.reading() as session:
         assert session.scalar(total) == 0
-        contest.submit()
+        competition.submit()
         assert session.scalar(total) == 0
-    assert len(contest.rows(Submission)) == 1
+    assert len(competition.rows(Submission)) == 1
 
 
 def test_a_new_sqlite_database_is_served_although_another_command_is_writing(tmp_path):
@@ -99,31 +99,31 @@ def test_a_new_sqlite_database_is_served_although_another_command_is_writing(tmp
             timer.join()
 
 
-def test_a_backup_taken_while_writing_restores_consistently(contest, new_database, tmp_path):
+def test_a_backup_taken_while_writing_restores_consistently(competition, new_database, tmp_path):
     stop, entered, copy = threading.Event(), [], tmp_path / "backup"
 
     def compete():
         while not stop.is_set():
-            entered.append(contest.enter("ada", 10, 10))
+            entered.append(competition.enter("ada", 10, 10))
 
     with ThreadPoolExecutor(1) as pool:
         writer = pool.submit(compete)
         try:
             wait_for(lambda: len(entered) >= 3 or writer.done())
             before = entered.copy()
-            back_up(contest.store.engine, copy)
+            back_up(competition.store.engine, copy)
         finally:
             stop.set()
         writer.result()
 
     url = f"sqlite:///{copy}"
-    if contest.store.engine.dialect.name == "postgresql":
+    if competition.store.engine.dialect.name == "postgresql":
         url = new_database()
         subprocess.run(["pg_restore", "-d", url.replace("+psycopg", ""), copy], check=True)
     with open_database(url, tmp_path) as engine, pytest.MonkeyPatch.context() as patch:
         with Store(engine).reading() as session:
             assert crown_of(session.get(Season, 1)).reign.score == 10
-        restored = Contest(Store(engine), patch)
+        restored = ScriptedCompetition(Store(engine), patch)
         rows, judgings = restored.rows(Submission), restored.rows(Judging)
         assert [row.id for row in rows] == entered[: len(rows)] and len(rows) >= len(before)
         assert restored.overview().total_submissions == len(rows) == len(restored.rows(Code))

@@ -97,7 +97,7 @@ async def test_holds_disqualifications_reruns_and_the_daemon(competition):
     competition.judge(passed(41), passed(45))
     async with watching(competition.url) as viewer:
         await viewer.sees(
-            f"Title rerun pending: {challenger}",
+            f"Title match pending: {challenger}",
             "♛ 1 miner-1",
             "miner-2 disqualified 80.00%",
             "miner-3 held 70.00%",

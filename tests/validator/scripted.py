@@ -50,8 +50,8 @@ def host_fault(message="The engine went away."):
 class ScriptedHost(Host):
     """`known` is what it says to the known file: changes to the usual verdict, or a failure."""
 
-    def __init__(self, contest, address, **known):
-        self.contest, self.address, self.known = contest, address, known
+    def __init__(self, competition, address, **known):
+        self.competition, self.address, self.known = competition, address, known
         self.trouble, self.free, self.checks, self.job_ids = None, True, [], []
 
     def is_free(self, patience):
@@ -65,20 +65,20 @@ class ScriptedHost(Host):
             self.checks.append(job)
             return self.check(job.hparams)
         self.job_ids.append(job_id)
-        return self.contest.judge(job, on_phase)
+        return self.competition.judge(job, on_phase)
 
     def check(self, rules):
         usual = {"hardware": "Xeon", "sandbox": "bubblewrap", "link": rules.link}
         usual["software"] = f"torch 2.13, {release_hash()}"
         notes = usual | self.known
         notes["peak_tflops"] = rules.mfu.cpu_peak_tflops or notes.get("peak_tflops")
-        key = f"{self.contest.season} {notes['hardware']} {float(notes['peak_tflops'] or 0)}"
+        key = f"{self.competition.season} {notes['hardware']} {float(notes['peak_tflops'] or 0)}"
         verdict = scored(10, **{"season": key} | notes)
         verdict.wall_time_seconds = notes.get("seconds", 20)
         return verdict.failed(notes["failure"]) if "failure" in notes else verdict
 
 
-class Contest:
+class ScriptedCompetition:
     def __init__(self, store, monkeypatch):
         self.store = store
         self._local = ScriptedHost(self, "this machine")
@@ -112,7 +112,7 @@ class Contest:
         self.daemon.call_roll()
 
     def step(self, host=None):
-        return self.daemon.stations[(host or self._local).address].step()
+        return self.daemon.dispatchers[(host or self._local).address].step()
 
     def miner(self, name):
         if name not in self._uids:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from stepjudge.validator.crown import Contender, Match, decide_crown
+from stepjudge.validator.crown import Contender, Pairing, decide_crown
 from tests.support import hparams
 
 RULES = hparams()
@@ -54,16 +54,16 @@ def test_small_gains_are_measured_from_the_holder_and_not_from_each_other():
     ("score", "spread", "contested"),
     [(52, 0.01, True), (52.1, 0.01, False), (500, None, True)],  # 50 × 1.01 × 1.03 = 52.015
 )
-def test_a_margin_within_the_noise_of_both_needs_a_rerun(score, spread, contested):
+def test_a_margin_within_the_noise_of_both_needs_a_title_match(score, spread, contested):
     crown = decide_crown([entry(1, 50, spread=0.02), entry(2, score, spread=spread)], {}, RULES)
-    assert (crown.reign.number, crown.contest) == (
-        (1, Match(2, 1, 1, 1)) if contested else (2, None)
+    assert (crown.reign.number, crown.pending_match) == (
+        (1, Pairing(2, 1, 1, 1)) if contested else (2, None)
     )
 
 
 @pytest.mark.parametrize(
     ("rerun", "reigns"), [((40.5, 40), [1, 2]), ((40.3, 40), [1]), ((0, 0), [1])]
 )
-def test_the_rerun_must_be_won_by_the_threshold_too(rerun, reigns):
+def test_the_title_match_must_be_won_by_the_threshold_too(rerun, reigns):
     history = entry(1, 50, spread=0.1), entry(2, 52)
-    assert holders(*history, reruns={Match(2, 1, 1, 1): rerun}) == reigns
+    assert holders(*history, reruns={Pairing(2, 1, 1, 1): rerun}) == reigns

@@ -7,42 +7,42 @@ from stepjudge.validator.intake import receive, tree_hash
 from tests.validator.scripted import code, wrong
 
 
-def refusal(contest, *arguments):
+def refusal(competition, *arguments):
     with pytest.raises(SubmissionError) as caught:
-        contest.submit(*arguments)
+        competition.submit(*arguments)
     return caught.value
 
 
-def test_a_duplicate_is_refused_from_anyone_and_named_only_to_its_miner(contest):
-    identity = contest.submit("ada", code(1))
-    own = refusal(contest, "ada", code(1))
+def test_a_duplicate_is_refused_from_anyone_and_named_only_to_its_miner(competition):
+    identity = competition.submit("ada", code(1))
+    own = refusal(competition, "ada", code(1))
     assert (own.code, own.details["submission_id"]) == ("duplicate", identity)
-    other = refusal(contest, "bob", "# Mine.\n\n" + code(1).replace("= 1", "=  (0x1)"))
+    other = refusal(competition, "bob", "# Mine.\n\n" + code(1).replace("= 1", "=  (0x1)"))
     assert other.code == "duplicate"
     assert identity not in f"{other.message}{other.details}"
-    assert [(row.sha256, row.text) for row in contest.rows(Code)] == [
+    assert [(row.sha256, row.text) for row in competition.rows(Code)] == [
         (Source("", code(1)).sha256, code(1))
     ]
 
 
-def test_a_miner_waits_between_submissions_even_after_a_rejection(contest):
-    contest.open(min_blocks_between_commits=360)
-    contest.enter("ada", wrong())
-    contest.pass_time(3000)
-    early = refusal(contest, "ada")
+def test_a_miner_waits_between_submissions_even_after_a_rejection(competition):
+    competition.open(min_blocks_between_commits=360)
+    competition.enter("ada", wrong())
+    competition.pass_time(3000)
+    early = refusal(competition, "ada")
     assert early.code == "too_soon" and "UTC" in early.message
     assert 0 < early.details["retry_after_seconds"] <= 360 * 12 - 3000
-    contest.submit("bob")
-    contest.pass_time(early.details["retry_after_seconds"])
-    assert contest.view(contest.submit("ada")).queue_position == 2
+    competition.submit("bob")
+    competition.pass_time(early.details["retry_after_seconds"])
+    assert competition.view(competition.submit("ada")).queue_position == 2
 
 
-def test_the_static_check_answers_at_once_by_the_seasons_rules_and_costs_no_wait(contest):
-    contest.open(min_blocks_between_commits=360, static_check={"forbidden": ["math"]})
-    assert refusal(contest, "ada", "import math\n" + code(1)).code == "policy_violation"
-    assert refusal(contest, "ada", "def (").code == "syntax_error"
-    assert contest.rows(Submission) == contest.rows(Code) == []
-    assert contest.view(contest.submit("ada")).status == "pending"
+def test_the_static_check_answers_at_once_by_the_seasons_rules_and_costs_no_wait(competition):
+    competition.open(min_blocks_between_commits=360, static_check={"forbidden": ["math"]})
+    assert refusal(competition, "ada", "import math\n" + code(1)).code == "policy_violation"
+    assert refusal(competition, "ada", "def (").code == "syntax_error"
+    assert competition.rows(Submission) == competition.rows(Code) == []
+    assert competition.view(competition.submit("ada")).status == "pending"
 
 
 def test_nothing_is_received_before_a_daemon_has_opened_a_season(store):

@@ -18,10 +18,10 @@ from tests.validator.service import benchmark_file, serving
 pytestmark = [pytest.mark.slow, sqlite_only]
 
 
-def test_no_acknowledged_upload_is_lost_to_a_kill(contest, database_url, tmp_path):
+def test_no_acknowledged_upload_is_lost_to_a_kill(competition, database_url, tmp_path):
     benchmark = benchmark_file(tmp_path, storage={"database_url": database_url})
-    contest.miner("ada")
-    token = {"Authorization": f"Bearer {contest.tokens['ada']}"}
+    competition.miner("ada")
+    token = {"Authorization": f"Bearer {competition.tokens['ada']}"}
     dice, marks, acknowledged, unanswered = random.Random(1), count(), {}, []
 
     def upload(url):
@@ -50,27 +50,27 @@ def test_no_acknowledged_upload_is_lost_to_a_kill(contest, database_url, tmp_pat
             )
             assert reply.status_code in (201, 409)
             acknowledged[reply.json()["submission_id"]] = text
-    texts = {row.sha256: row.text for row in contest.rows(Code)}
-    assert {row.id: texts[row.code_hash] for row in contest.rows(Submission)} == acknowledged
-    assert contest.overview().total_submissions == len(acknowledged) == next(marks)
-    contest.play(*[10] * 2 * len(acknowledged))
-    assert {row.status for row in contest.rows(Submission)} == {"finished"}
+    texts = {row.sha256: row.text for row in competition.rows(Code)}
+    assert {row.id: texts[row.code_hash] for row in competition.rows(Submission)} == acknowledged
+    assert competition.overview().total_submissions == len(acknowledged) == next(marks)
+    competition.play(*[10] * 2 * len(acknowledged))
+    assert {row.status for row in competition.rows(Submission)} == {"finished"}
 
 
 def test_a_backlog_is_judged_once_through_kills_and_shares_its_references(
-    contest, database_url, fresh_home, tmp_path
+    competition, database_url, fresh_home, tmp_path
 ):
     benchmark = benchmark_file(
         tmp_path,
         storage={"database_url": database_url},
-        adaptive_threshold={"base_threshold": 1000},  # So that there are no title reruns.
+        adaptive_threshold={"base_threshold": 1000},  # So that there are no title matches.
     )
     texts = [submission(top=f"MARK = {number}") for number in range(10)]
-    backlog = [contest.submit("ada", text) for text in texts]
+    backlog = [competition.submit("ada", text) for text in texts]
     dice = random.Random(2)
 
     def judgings(state=None):
-        return [row for row in contest.rows(Judging) if state in (None, row.state)]
+        return [row for row in competition.rows(Judging) if state in (None, row.state)]
 
     def in_start_up(service):
         time.sleep(dice.uniform(0, 3))
@@ -111,7 +111,7 @@ def test_a_backlog_is_judged_once_through_kills_and_shares_its_references(
             service.wait_for(lambda ended=ended: drained() > ended)
         assert service.stop(signal.SIGTERM) == 0
 
-    views = [contest.view(identity) for identity in backlog]
+    views = [competition.view(identity) for identity in backlog]
     assert [view.code_hash for view in views] == [Source("", text).sha256 for text in texts]
     for view in views:
         scores = [run.verdict.mfu for run in view.runs]

@@ -29,91 +29,91 @@ REFUSED = Verdict().failed(SubmissionError("policy_violation", "The policy has c
     ],
 )
 def test_the_score_is_the_low_median_and_only_crashes_are_excused(
-    contest, runs, rate, verdicts, outcome
+    competition, runs, rate, verdicts, outcome
 ):
-    contest.open(evaluation_runs=runs, min_success_rate=rate)
-    view = contest.view(contest.enter("ada", *verdicts))
+    competition.open(evaluation_runs=runs, min_success_rate=rate)
+    view = competition.view(competition.enter("ada", *verdicts))
     assert (view.status, view.final_score, view.error_code) == outcome
-    assert contest.ranking() == (["ada"] if view.final_score else [])
-    assert contest.idle()
+    assert competition.ranking() == (["ada"] if view.final_score else [])
+    assert competition.idle()
 
 
-def test_the_hosts_faults_are_retried_three_times_and_cost_the_miner_nothing(contest):
-    contest.open(min_blocks_between_commits=10_000, retry_seconds=1000)
-    identity = contest.submit("ada", code("mine"))
+def test_the_hosts_faults_are_retried_three_times_and_cost_the_miner_nothing(competition):
+    competition.open(min_blocks_between_commits=10_000, retry_seconds=1000)
+    identity = competition.submit("ada", code("mine"))
     for back_off in (1000, 4000, 16000):
-        contest.play(host_fault())
-        contest.pass_time(back_off - 200)
-        assert contest.view(identity).status == "pending" and contest.idle()
-        contest.pass_time(200)
-    contest.play(host_fault())
-    view = contest.view(identity)
+        competition.play(host_fault())
+        competition.pass_time(back_off - 200)
+        assert competition.view(identity).status == "pending" and competition.idle()
+        competition.pass_time(200)
+    competition.play(host_fault())
+    view = competition.view(identity)
     assert (view.status, view.error_code, len(view.runs)) == ("error", "docker_failed", 4)
-    assert contest.view(contest.submit("ada", code("mine"))).queue_position == 1
+    assert competition.view(competition.submit("ada", code("mine"))).queue_position == 1
 
 
-def test_others_run_during_a_back_off_and_the_fault_is_no_failed_run(contest):
-    contest.open(min_success_rate=1, retry_seconds=1000)
-    ada, _ = contest.submit("ada"), contest.submit("bob")
-    assert contest.play(20, host_fault(), 10, 10) == ["ada", "ada", "bob", "bob"]
-    contest.pass_time(1000)
-    contest.play(20)
-    assert (contest.view(ada).status, contest.view(ada).final_score) == ("finished", 20)
+def test_others_run_during_a_back_off_and_the_fault_is_no_failed_run(competition):
+    competition.open(min_success_rate=1, retry_seconds=1000)
+    ada, _ = competition.submit("ada"), competition.submit("bob")
+    assert competition.play(20, host_fault(), 10, 10) == ["ada", "ada", "bob", "bob"]
+    competition.pass_time(1000)
+    competition.play(20)
+    assert (competition.view(ada).status, competition.view(ada).final_score) == ("finished", 20)
 
 
-def test_a_run_on_other_hardware_is_the_hosts_fault(contest):
-    view = contest.view(contest.enter("ada", scored(90, season="another")))
+def test_a_run_on_other_hardware_is_the_hosts_fault(competition):
+    view = competition.view(competition.enter("ada", scored(90, season="another")))
     assert (view.status, view.runs[0].verdict.error_code) == ("pending", "season_changed")
 
 
-def test_a_backlog_shares_seeds_and_a_later_file_gets_new_ones(contest):
+def test_a_backlog_shares_seeds_and_a_later_file_gets_new_ones(competition):
     for _ in range(10):
-        contest.submit("early")
-    contest.play(10)
-    contest.submit("late")
-    assert contest.play(*[10] * 21)[-3:] == ["early", "late", "late"]
-    seeds = [job.seed for job in contest.jobs]
+        competition.submit("early")
+    competition.play(10)
+    competition.submit("late")
+    assert competition.play(*[10] * 21)[-3:] == ["early", "late", "late"]
+    seeds = [job.seed for job in competition.jobs]
     assert seeds[:20] == seeds[:2] * 10
     assert len(set(seeds)) == 4
     assert all(re.fullmatch("[0-9a-f]{32}", seed) for seed in seeds)
 
 
-def test_one_judging_runs_at_a_time_and_a_late_or_second_report_is_ignored(contest):
-    identity = contest.submit("ada")
+def test_one_judging_runs_at_a_time_and_a_late_or_second_report_is_ignored(competition):
+    identity = competition.submit("ada")
 
     def claim(session):
-        return claims.claim(session, 1, 1, contest.now())
+        return claims.claim(session, 1, 1, competition.now())
 
     def report(work, verdict):
-        return contest.write(queue.report, work.judging, verdict, contest.now())
+        return competition.write(queue.report, work.judging, verdict, competition.now())
 
-    lost = contest.write(claim)
-    contest.submit("bob")
-    assert contest.write(claim) is None
-    contest.write(queue.give_up, contest.now(), keep_place=True)
-    again = contest.write(claim)
+    lost = competition.write(claim)
+    competition.submit("bob")
+    assert competition.write(claim) is None
+    competition.write(queue.give_up, competition.now(), keep_place=True)
+    again = competition.write(claim)
     assert not report(lost, scored(1))
     assert report(again, scored(20))
     assert not report(again, wrong())
-    contest.play(30)
-    assert [run.verdict.mfu for run in contest.view(identity).runs] == [20, 30]
-    assert [row.state for row in contest.rows(Judging)] == ["given_up", "done", "done"]
+    competition.play(30)
+    assert [run.verdict.mfu for run in competition.view(identity).runs] == [20, 30]
+    assert [row.state for row in competition.rows(Judging)] == ["given_up", "done", "done"]
 
 
 @pytest.mark.parametrize(("error", "places"), [(KeyboardInterrupt, [1, 2]), (ValueError, [2, 1])])
-def test_a_file_that_crashes_the_daemon_cannot_block_the_queue(contest, error, places):
+def test_a_file_that_crashes_the_daemon_cannot_block_the_queue(competition, error, places):
     def stop():
         raise error
 
-    waiting = contest.submit("ada"), contest.submit("bob")
-    contest.script(stop)
+    waiting = competition.submit("ada"), competition.submit("bob")
+    competition.script(stop)
     with pytest.raises(error):
-        contest.daemon.run()
-    contest.open()
-    assert [contest.view(identity).queue_position for identity in waiting] == places
+        competition.daemon.run()
+    competition.open()
+    assert [competition.view(identity).queue_position for identity in waiting] == places
 
 
-def test_a_verdict_outlasts_a_database_that_is_away(contest, monkeypatch):
+def test_a_verdict_outlasts_a_database_that_is_away(competition, monkeypatch):
     report, outages = queue.report, [OperationalError("", None, OSError("refused"))] * 2
 
     def unreliable(*arguments):
@@ -123,24 +123,27 @@ def test_a_verdict_outlasts_a_database_that_is_away(contest, monkeypatch):
 
     monkeypatch.setattr(queue, "report", unreliable)
     monkeypatch.setattr(transactions, "_RETRY_SECONDS", 0)
-    view = contest.view(contest.enter("ada", wrong()))
+    view = competition.view(competition.enter("ada", wrong()))
     assert (view.status, len(view.runs), outages) == ("failed_evaluation", 1, [])
 
 
-def test_seasons_keep_their_scores_apart_and_hand_on_what_waits(contest):
-    old = contest.submit("ada", code("same"))
-    contest.play(50, 50)
-    waiting = contest.enter("bob", 99, host_fault())
-    contest.enter("cy", wrong())
-    contest.open("second")
-    contest.pass_time(60)
-    assert contest.ranking() == []
-    contest.submit("dee", code("same"))
-    assert sorted(contest.play(20, 20, 20, 20)) == ["bob", "bob", "dee", "dee"]
-    assert (contest.view(waiting).spec_version, contest.view(waiting).final_score) == (2, 20)
-    assert (contest.view(old).spec_version, contest.view(old).final_score) == (1, 50)
-    assert contest.ranking() == ["bob", "dee"]
-    contest.open("first")
-    overview = contest.overview()
-    assert contest.ranking() == ["ada"]
+def test_seasons_keep_their_scores_apart_and_hand_on_what_waits(competition):
+    old = competition.submit("ada", code("same"))
+    competition.play(50, 50)
+    waiting = competition.enter("bob", 99, host_fault())
+    competition.enter("cy", wrong())
+    competition.open("second")
+    competition.pass_time(60)
+    assert competition.ranking() == []
+    competition.submit("dee", code("same"))
+    assert sorted(competition.play(20, 20, 20, 20)) == ["bob", "bob", "dee", "dee"]
+    assert (competition.view(waiting).spec_version, competition.view(waiting).final_score) == (
+        2,
+        20,
+    )
+    assert (competition.view(old).spec_version, competition.view(old).final_score) == (1, 50)
+    assert competition.ranking() == ["bob", "dee"]
+    competition.open("first")
+    overview = competition.overview()
+    assert competition.ranking() == ["ada"]
     assert (overview.season, overview.total_submissions, overview.submissions_24h) == (1, 2, 2)

@@ -116,13 +116,13 @@ def test_an_endpoint_that_is_down_fails_open():
         assert review_code(SOURCE, settings)["outcome"] == "failed_open"
 
 
-def test_each_file_is_reviewed_once_and_a_flag_holds_but_never_rejects(contest, model):
-    assert contest.view(contest.enter("unreviewed", 50, 50)).review is None
-    contest.open(review=model.settings)
+def test_each_file_is_reviewed_once_and_a_flag_holds_but_never_rejects(competition, model):
+    assert competition.view(competition.enter("unreviewed", 50, 50)).review is None
+    competition.open(review=model.settings)
     for outcome, reply in {"clear": CLEAR, "flagged": FLAGGED, "failed_open": says("?")}.items():
         model.reply = reply
-        view = contest.view(contest.enter(outcome, 40, 40))
+        view = competition.view(competition.enter(outcome, 40, 40))
         assert (view.status, view.final_score, view.review["outcome"]) == ("finished", 40, outcome)
         assert view.held_because == ("Review: It hides\\x00 a copy." if reply is FLAGGED else None)
-    assert contest.ranking() == ["unreviewed", "clear", "failed_open"]
+    assert competition.ranking() == ["unreviewed", "clear", "failed_open"]
     assert len(model.requests) == 3

@@ -28,7 +28,7 @@ def test_the_faster_file_takes_the_crown_and_a_faulty_one_is_rejected(fresh_home
         "hare": submission(),
         "idler": submission().replace("optimizer.step()", "pass"),
     }
-    # With one run the noise is unknown, so the crown moves only after a title rerun.
+    # With one run the noise is unknown, so the crown moves only after a title match.
     with serving(benchmark_file(tmp_path, evaluation_runs=1), "--sandbox", "bubblewrap") as service:
         url, miners = service.url, {name: new_miner(name) for name in files}
 
@@ -62,19 +62,19 @@ def test_the_faster_file_takes_the_crown_and_a_faulty_one_is_rejected(fresh_home
 
 
 @sqlite_only
-def test_sigterm_in_mid_run_cleans_up_and_requeues(contest, database_url, fresh_home, tmp_path):
-    first, second = contest.submit("ada", sleeper(250)), contest.submit("bob")
+def test_sigterm_in_mid_run_cleans_up_and_requeues(competition, database_url, fresh_home, tmp_path):
+    first, second = competition.submit("ada", sleeper(250)), competition.submit("bob")
     benchmark = benchmark_file(tmp_path, storage={"database_url": database_url})
     with serving(benchmark, "--sandbox", "bubblewrap") as service:
-        service.wait_for(lambda: contest.view(first).phase == "steps")
+        service.wait_for(lambda: competition.view(first).phase == "steps")
         assert len(descendants(service.process.pid)) > 2
         rival = cli("serve", "--role", "daemon", "--hparams", benchmark)
         assert rival.returncode == 2 and "already running" in rival.stderr
         assert service.stop(signal.SIGTERM) == 0
         assert "Traceback" not in service.log.read_text()
     assert list((fresh_home / "runs").iterdir()) == []
-    assert [contest.view(each).queue_position for each in (first, second)] == [1, 2]
-    assert contest.view(first).runs == []
+    assert [competition.view(each).queue_position for each in (first, second)] == [1, 2]
+    assert competition.view(first).runs == []
 
 
 @sqlite_only
@@ -83,8 +83,8 @@ def test_the_process_sandbox_is_refused_unless_it_is_named(store, monkeypatch):
     rules, local = hparams(docker={"num_gpus": 1}), choose_evaluator([], "auto", print)
     with pytest.raises(HostError, match=r"no isolation.*not installed.*pass --sandbox process"):
         Daemon(store, rules, "auto", local)
-    (station,) = Daemon(store, rules, "process", local).call_roll()
-    assert station.charter.standard.sandbox == "process"
+    (dispatcher,) = Daemon(store, rules, "process", local).call_roll()
+    assert dispatcher.context.standard.sandbox == "process"
 
 
 def test_a_link_that_cannot_be_shaped_is_refused(tmp_path):
@@ -98,15 +98,15 @@ def test_a_link_that_cannot_be_shaped_is_refused(tmp_path):
 
 
 @sqlite_only
-def test_a_miner_is_told_why_with_the_exit_code_of_the_fault(contest, database_url, tmp_path):
-    contest.open(min_blocks_between_commits=360)
-    contest.miner("ada")
+def test_a_miner_is_told_why_with_the_exit_code_of_the_fault(competition, database_url, tmp_path):
+    competition.open(min_blocks_between_commits=360)
+    competition.miner("ada")
     benchmark = benchmark_file(tmp_path, storage={"database_url": database_url})
     file = tmp_path / "train.py"
     with serving(benchmark, "--role", "api") as service:
         url = service.url
         assert url.startswith("http://127.0.0.1:")
-        miner = os.environ | {"STEPJUDGE_TOKEN": contest.tokens["ada"], "STEPJUDGE_URL": url}
+        miner = os.environ | {"STEPJUDGE_TOKEN": competition.tokens["ada"], "STEPJUDGE_URL": url}
 
         def submit(text, **changes):
             file.write_text(text)

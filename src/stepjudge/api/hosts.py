@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from stepjudge.api.submissions import entry_fields
 from stepjudge.contract.views import CurrentEvaluation, HostState, HostView
-from stepjudge.store.models import Host, Judging, Submission
+from stepjudge.store.models import HostRecord, Judging, Submission
 from stepjudge.validator.queue import running
 
 _REMEMBERED = timedelta(days=1)
@@ -26,16 +26,16 @@ def current_jobs(session: Session) -> dict[int, CurrentEvaluation]:
 def describe_hosts(
     session: Session, jobs: dict[int, CurrentEvaluation], online: bool, now: datetime
 ) -> list[HostView]:
-    recent = sa.or_(Host.state != HostState.OFFLINE, Host.listed_at > now - _REMEMBERED)
+    recent = sa.or_(HostRecord.state != HostState.OFFLINE, HostRecord.listed_at > now - _REMEMBERED)
     found = []
-    for host in session.scalars(sa.select(Host).where(recent).order_by(Host.id)):
+    for host in session.scalars(sa.select(HostRecord).where(recent).order_by(HostRecord.id)):
         state, reason = HostState.RUNNING if host.id in jobs else HostState(host.state), host.reason
         if not online:
             state, reason = HostState.OFFLINE, "The daemon is offline."
         found.append(
             HostView(
                 **host.facts,
-                name=Host.name_of(host.id),
+                name=HostRecord.name_of(host.id),
                 state=state,
                 reason=reason,
                 checked_at=host.checked_at,

@@ -70,8 +70,8 @@ def overview(session: Session, now: datetime) -> views.Overview:
         figures.mfu_to_beat = reign.score * (1 + figures.adaptive_threshold)
         yesterday = [r for r in crown.reigns if r.since <= now - _DAY] or crown.reigns[:1]
         figures.score_improvement_24h = 100 * (reign.score / yesterday[-1].score - 1)
-    if crown.contest:
-        figures.challenger_id = session.get_one(Submission, crown.contest.challenger).id
+    if crown.pending_match:
+        figures.challenger_id = session.get_one(Submission, crown.pending_match.challenger).id
     return figures
 
 

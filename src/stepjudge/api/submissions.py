@@ -9,7 +9,7 @@ from stepjudge.contract import views
 from stepjudge.contract.errors import ConfigError
 from stepjudge.contract.verdict import Verdict
 from stepjudge.contract.views import REJECTED, Status
-from stepjudge.store.models import Code, Host, Judging, Submission
+from stepjudge.store.models import Code, HostRecord, Judging, Submission
 from stepjudge.validator.queue import waiting
 from stepjudge.validator.scoring import public_error
 
@@ -64,9 +64,9 @@ def evaluations(
                 error_code=verdict.error_code,
                 created_at=judging.started_at,
                 checks=verdict.diagnostics.checks,
-                host=Host.name_of(judging.host),
+                host=HostRecord.name_of(judging.host),
                 round=judging.round,
-                title_rerun=judging.duel is not None,
+                title_rerun=judging.title_match is not None,
             )
         )
     return found
@@ -84,7 +84,7 @@ def diagnose(session: Session, submission: Submission) -> views.Diagnosis:
     runs = [
         views.Run(
             round=judging.round,
-            title_rerun=judging.duel is not None,
+            title_rerun=judging.title_match is not None,
             verdict=Verdict.model_validate(judging.verdict),
         )
         for judging in session.scalars(_judged(submission))

@@ -23,16 +23,16 @@ def calibrate(
     """Try a benchmark's tolerances on honest and faulty runs. Exit 2 if they overlap."""
     from stepjudge.cli.render.progress import showing_phases
     from stepjudge.judge import calibrate as calibration
-    from stepjudge.judge.evaluate import prepare_bench
+    from stepjudge.judge.evaluate import prepare_benchmark
 
     with common.reporting(as_json), showing_phases() as on_phase:
         settings = common.read_hparams(hparams, num_gpus)
         if settings.ranks % dp_size:
             message = f"--dp-size {dp_size} does not divide the {settings.ranks} ranks."
             raise ConfigError("invalid_option", message)
-        bench = prepare_bench(settings, sandbox, common.say)
+        benchmark = prepare_benchmark(settings, sandbox, common.say)
         names = [str(settings.benchmark_master_seed + index) for index in range(seeds)]
-        runs = list(calibration.calibrate(bench, names, dp_size, on_phase))
+        runs = list(calibration.calibrate(benchmark, names, dp_size, on_phase))
     misjudged = sorted({run.variant for run in runs if run.misjudged})
     if as_json:
         print(json.dumps({"success": not misjudged, "runs": [_fields(run) for run in runs]}))

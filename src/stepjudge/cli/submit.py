@@ -106,7 +106,7 @@ def _print(found: "Diagnosis") -> None:
     from stepjudge.contract.views import WAITING
 
     for number, run in enumerate(found.runs, 1):
-        print(f"Run {number}, {'a title rerun' if run.title_rerun else f'round {run.round}'}:")
+        print(f"Run {number}, {'a title match' if run.title_rerun else f'round {run.round}'}:")
         print_verdict(found.file_name, run.verdict)
         print()
     review = found.review or {}

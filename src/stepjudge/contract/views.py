@@ -121,7 +121,7 @@ class Overview(BaseModel):
     total_submissions: int = 0
     active_miners: int = Field(0, description="Those who submitted in the last 24 hours.")
     crown: Holder | None = None
-    challenger_id: str | None = Field(None, description="It awaits a rerun against the holder.")
+    challenger_id: str | None = Field(None, description="It awaits a title match with the holder.")
     season: int | None = None
 
 

@@ -20,7 +20,7 @@ _USES_OPTIMIZER = re.compile(
 
 
 @dataclass(frozen=True)
-class Stage:
+class Activity:
     """What the ranks were asked to do."""
 
     during: str

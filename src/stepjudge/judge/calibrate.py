@@ -8,12 +8,12 @@ from stepjudge.contract.verdict import Check
 from stepjudge.hparams.settings import Hparams
 from stepjudge.judge.evaluate import alone
 from stepjudge.judge.phases import OnPhase
-from stepjudge.judge.prepared_benchmark import Bench
+from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.verify import limits
 from stepjudge.judge.verify.checks import check_training
 from stepjudge.judge.verify.measure import measure
 from stepjudge.judge.verify.reader import Result
-from stepjudge.judge.verify.reference import Trainer, Trial
+from stepjudge.judge.verify.reference import Trainer, TrustedRuns
 from stepjudge.protocol.messages import Recipe
 
 
@@ -60,21 +60,23 @@ def variants(hparams: Hparams) -> dict[str, Recipe]:
 
 
 def calibrate(
-    bench: Bench, seeds: Sequence[str], replicas: int, announce: OnPhase
+    benchmark: PreparedBenchmark, seeds: Sequence[str], replicas: int, announce: OnPhase
 ) -> Iterator[Run]:
     """Every variant runs in the trusted trainer, so it fits wherever the reference does."""
-    dtype = bench.hparams.dtype
-    with alone(bench.home, announce), ExitStack() as stack:
+    dtype = benchmark.hparams.dtype
+    with alone(benchmark.home, announce), ExitStack() as stack:
         announce("start")
-        trainer = Trainer(bench, stack)
+        trainer = Trainer(benchmark, stack)
         hello = trainer.started[1]
         for seed in seeds:
             announce(f"seed {seed}: reference and calibration run")
-            trial = Trial(trainer, hello, seed, replicas)
-            floors = limits.floors(trial.reference, hello.layout, dtype)
-            allowed = limits.calibrated(floors, trial.noise, hello.layout)
-            for name, recipe in variants(bench.hparams).items():
+            trusted = TrustedRuns(trainer, hello, seed, replicas)
+            floors = limits.floors(trusted.reference, hello.layout, dtype)
+            allowed = limits.calibrated(floors, trusted.noise, hello.layout)
+            for name, recipe in variants(benchmark.hparams).items():
                 announce(f"seed {seed}: {name}")
-                errors = measure(Result.of(trial.run(recipe)), trial.reference, trial.sample, dtype)
+                errors = measure(
+                    Result.of(trusted.run(recipe)), trusted.reference, trusted.sample, dtype
+                )
                 checks = check_training(errors, allowed, hello.layout)
                 yield Run(name, recipe.fault is None, seed, checks)

@@ -15,21 +15,21 @@ from stepjudge.contract.verdict import Diagnostics, Verdict
 from stepjudge.hparams.link import Link
 from stepjudge.hparams.settings import Hparams
 from stepjudge.judge import score
-from stepjudge.judge.blame import Stage
+from stepjudge.judge.blame import Activity
 from stepjudge.judge.buffers import Buffer
 from stepjudge.judge.journal.reading import Journals
 from stepjudge.judge.journal.report import journalled
 from stepjudge.judge.phases import OnPhase, Phases
-from stepjudge.judge.prepared_benchmark import Bench
+from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.release import release_hash
 from stepjudge.judge.session import Session
-from stepjudge.judge.submission_run import Attempt, Timing
+from stepjudge.judge.submission_run import SubmissionRun, Timing
 from stepjudge.judge.traffic import metered
 from stepjudge.judge.verify import checks, limits
 from stepjudge.judge.verify.diagnosis import Evidence, reject_failed
 from stepjudge.judge.verify.measure import measure
 from stepjudge.judge.verify.reader import Result, read_result
-from stepjudge.judge.verify.reference import REFERENCE, Trainer, Trial
+from stepjudge.judge.verify.reference import REFERENCE, Trainer, TrustedRuns
 from stepjudge.paths import locked
 from stepjudge.protocol.messages import Done, Hello, InstallHooks, MeasureLink, Rate
 from stepjudge.sandbox.choose import choose_link, choose_sandbox
@@ -64,29 +64,31 @@ def _evaluate(
     with phase("static check"):
         strategy = screen(job.source, hparams)
         notes.strategy = asdict(strategy)
-    with alone(paths.home(), phase.announce), Buffer() as buffer, ExitStack() as trusted:
+    with alone(paths.home(), phase.announce), Buffer() as buffer, ExitStack() as stack:
         with phase("assets"):
-            bench = prepare_bench(hparams, job.sandbox, notes.notices.append)
-            batches = bench.batches(job.seed, strategy.dp_size)
-        with _started(bench, notes, phase, journals) as (session, hello):
-            attempt = Attempt(job, strategy, bench.task, hello.layout, session, buffer, journals)
+            benchmark = prepare_benchmark(hparams, job.sandbox, notes.notices.append)
+            batches = benchmark.batches(job.seed, strategy.dp_size)
+        with _started(benchmark, notes, phase, journals) as (session, hello):
+            run = SubmissionRun(
+                job, strategy, benchmark.task, hello.layout, session, buffer, journals
+            )
             with phase("warm-up"):
-                attempt.warm_up()
+                run.warm_up()
             with phase("weights"):
-                attempt.load_weights()
+                run.load_weights()
             phase.announce("steps")
-            with metered(session.box, notes):
-                plan, timing = attempt.run(batches)
+            with metered(session.sandbox, notes):
+                plan, timing = run.timed_steps(batches)
             _record(timing, verdict)
         with phase("checks"):
-            trial = Trial(Trainer(bench, trusted), hello, job.seed, strategy.dp_size)
-            result = read_result(buffer.descriptor, plan, trial.sample, hparams.dtype)
+            trusted = TrustedRuns(Trainer(benchmark, stack), hello, job.seed, strategy.dp_size)
+            result = read_result(buffer.descriptor, plan, trusted.sample, hparams.dtype)
             notes.checks.append(checks.check_tokens(plan.total_tokens, hparams.replica_tokens))
             notes.checks.append(checks.check_finite(result))
             reject_failed(notes.checks)
-        _compare(result, trial, notes, phase)
+        _compare(result, trusted, notes, phase)
     if job.mode != "rehearse":
-        score.score(verdict, bench, hello.layout, strategy.dp_size)
+        score.score(verdict, benchmark, hello.layout, strategy.dp_size)
     if job.mode == "score":
         notes.checks += checks.check_mfu(verdict.mfu, hparams.mfu)
         reject_failed(notes.checks)
@@ -97,16 +99,20 @@ def survey(hparams: Hparams, sandbox: str) -> Diagnostics:
     notes = Diagnostics()
     phase = Phases(notes.phases, lambda name: None)
     with alone(paths.home(), phase.announce), ExitStack() as stack:
-        bench = prepare_bench(hparams, sandbox, notes.notices.append)
-        bench.batches("", hparams.ranks)  # It raises if the corpus is too small for some layout.
-        with _started(bench, notes, phase, Journals(hparams.ranks, stack)):
+        benchmark = prepare_benchmark(hparams, sandbox, notes.notices.append)
+        benchmark.batches(
+            "", hparams.ranks
+        )  # It raises if the corpus is too small for some layout.
+        with _started(benchmark, notes, phase, Journals(hparams.ranks, stack)):
             return notes
 
 
-def prepare_bench(hparams: Hparams, sandbox: str, notify: Callable[[str], None]) -> Bench:
+def prepare_benchmark(
+    hparams: Hparams, sandbox: str, notify: Callable[[str], None]
+) -> PreparedBenchmark:
     home = paths.home()
     chosen = choose_sandbox(sandbox, hparams.device, notify)
-    return Bench(hparams, home, prepare_assets(hparams, home), chosen)
+    return PreparedBenchmark(hparams, home, prepare_assets(hparams, home), chosen)
 
 
 @contextmanager
@@ -118,27 +124,31 @@ def alone(home: Path, announce: OnPhase) -> Iterator[None]:
 
 @contextmanager
 def _started(
-    bench: Bench, notes: Diagnostics, phase: Phases, journals: Journals
+    benchmark: PreparedBenchmark, notes: Diagnostics, phase: Phases, journals: Journals
 ) -> Iterator[tuple[Session, Hello]]:
     """Start the sandbox, and learn what can be learnt from it while it can still be trusted."""
     with ExitStack() as stack:
         with phase("start"):
-            link = choose_link(bench.sandbox, Link.parse(bench.hparams.link), notes.notices.append)
-            notes.sandbox, notes.link = bench.sandbox.name, str(link)
-            notes.image = bench.sandbox.image()
-            notes.ranked &= not (bench.hparams.device == "cuda" and bench.hparams.docker.share_gpu)
-            session, hello = stack.enter_context(bench.launch(link))
+            link = choose_link(
+                benchmark.sandbox, Link.parse(benchmark.hparams.link), notes.notices.append
+            )
+            notes.sandbox, notes.link = benchmark.sandbox.name, str(link)
+            notes.image = benchmark.sandbox.image()
+            notes.ranked &= not (
+                benchmark.hparams.device == "cuda" and benchmark.hparams.docker.share_gpu
+            )
+            session, hello = stack.enter_context(benchmark.launch(link))
             notes.hardware, notes.parameters = hello.hardware, hello.layout.parameters
             notes.software = f"{hello.software}, stepjudge {release_hash()}"
-            notes.peak_tflops = score.peak_tflops(bench, session, hello)
-            notes.season = score.season(bench, link, hello.hardware, notes.peak_tflops)
+            notes.peak_tflops = score.peak_tflops(benchmark, session, hello)
+            notes.season = score.season(benchmark, link, hello.hardware, notes.peak_tflops)
             if len(session.ranks) > 1:
                 rate = session.ask_all(MeasureLink(), Rate)[0]
                 notes.communication["bytes_per_second"] = rate.per_second
-            session.stage = Stage("in the test of stepjudge's own hooks", "judge_failed")
+            session.activity = Activity("in the test of stepjudge's own hooks", "judge_failed")
             hooks = InstallHooks(mode=notes.mode)
             session.ask({r: (hooks, [journals.descriptors[r]]) for r in session.ranks}, Done)
-            session.stage = Stage("while starting", bench.sandbox.failure_code)
+            session.activity = Activity("while starting", benchmark.sandbox.failure_code)
         try:
             yield session, hello
         finally:
@@ -153,20 +163,20 @@ def _record(timing: Timing, verdict: Verdict) -> None:
     notes.handover_share = timing.handover / timing.seconds
 
 
-def _compare(result: Result, trial: Trial, notes: Diagnostics, phase: Phases) -> None:
-    sample, layout, dtype = trial.sample, trial.sample.layout, trial.hparams.dtype
+def _compare(result: Result, trusted: TrustedRuns, notes: Diagnostics, phase: Phases) -> None:
+    sample, layout, dtype = trusted.sample, trusted.sample.layout, trusted.hparams.dtype
     with phase("reference"):
-        reference = trial.reference
-        notes.reference_cached = REFERENCE not in trial.computed
+        reference = trusted.reference
+        notes.reference_cached = REFERENCE not in trusted.computed
     with phase("checks"):
         errors = measure(result, reference, sample, dtype)
         allowed = limits.floors(reference, layout, dtype)
     if not all(check.passed for check in checks.check_training(errors, allowed, layout)):
         with phase("calibration"):
-            allowed = limits.calibrated(allowed, trial.noise, layout)
+            allowed = limits.calibrated(allowed, trusted.noise, layout)
             notes.calibrated = True
     notes.checks += checks.check_training(errors, allowed, layout)
     notes.checks += checks.check_crusades(
-        result, errors, reference, sample, trial.hparams.verification
+        result, errors, reference, sample, trusted.hparams.verification
     )
     reject_failed(notes.checks, Evidence(result, reference, sample, errors, allowed, dtype))

@@ -13,7 +13,7 @@ from stepjudge.benchmark.corpus import corpus_files, draw_batches
 from stepjudge.contract.job import derive_seed
 from stepjudge.hparams.link import Link
 from stepjudge.hparams.settings import Hparams
-from stepjudge.judge.blame import Stage
+from stepjudge.judge.blame import Activity
 from stepjudge.judge.session import Deadline, Session, listening
 from stepjudge.protocol.messages import Hello, Task
 from stepjudge.sandbox.base import Sandbox, Spec
@@ -35,7 +35,7 @@ _ENVIRONMENT = {
 
 
 @dataclass(frozen=True)
-class Bench:
+class PreparedBenchmark:
     hparams: Hparams
     home: Path
     assets: Assets
@@ -86,9 +86,9 @@ class Bench:
             self.sandbox.sweep(spec)
             if spec.gpus:
                 stack.enter_context(spec.gpus.watched())
-            box = self.sandbox.start(spec)
-            stack.callback(box.destroy)
-            stage = Stage("while starting", self.sandbox.failure_code)
-            session = Session(box, stack, stage, Deadline(_START_SECONDS, "the limit"))
+            instance = self.sandbox.start(spec)
+            stack.callback(instance.destroy)
+            activity = Activity("while starting", self.sandbox.failure_code)
+            session = Session(instance, stack, activity, Deadline(_START_SECONDS, "the limit"))
             session.connect(listener, self.task)
             yield session, session.gather(session.ranks, Hello)[0]

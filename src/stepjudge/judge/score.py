@@ -8,21 +8,21 @@ from stepjudge.benchmark import flops
 from stepjudge.contract.job import RULES_VERSION
 from stepjudge.contract.verdict import Verdict
 from stepjudge.hparams.link import Link
-from stepjudge.judge.prepared_benchmark import Bench
+from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.session import Session
 from stepjudge.paths import write_atomically
 from stepjudge.protocol.messages import WIDE_MATMULS, Hello, Layout, MeasurePeak, Rate
 
 
-def peak_tflops(bench: Bench, session: Session, hello: Hello) -> float:
+def peak_tflops(benchmark: PreparedBenchmark, session: Session, hello: Hello) -> float:
     """One rank's peak. A CPU's is measured once and then kept, so that scores stay comparable."""
-    hparams = bench.hparams
+    hparams = benchmark.hparams
     if hparams.device == "cuda":
         peak = flops.gpu_peak_tflops(hello.hardware, hparams.mfu.gpu_peak_tflops)
         return peak / hparams.ranks if hparams.docker.share_gpu else peak
     if hparams.mfu.cpu_peak_tflops:
         return hparams.mfu.cpu_peak_tflops
-    path = bench.home / "peaks" / f"{_short_hash(hello.hardware)}-float32.json"
+    path = benchmark.home / "peaks" / f"{_short_hash(hello.hardware)}-float32.json"
     with suppress(OSError, ValueError, KeyError):
         return float(json.loads(path.read_bytes())["tflops"]) / hparams.ranks
     tflops = session.ask({0: (MeasurePeak(), ())}, Rate)[0].per_second / 1e12
@@ -30,15 +30,15 @@ def peak_tflops(bench: Bench, session: Session, hello: Hello) -> float:
     return tflops / hparams.ranks
 
 
-def season(bench: Bench, link: Link, hardware: str, peak: float) -> str:
-    task = bench.task.model_dump_json(exclude={"micro_batch_tokens"})
-    fingerprint = bench.assets.manifest.fingerprint
+def season(benchmark: PreparedBenchmark, link: Link, hardware: str, peak: float) -> str:
+    task = benchmark.task.model_dump_json(exclude={"micro_batch_tokens"})
+    fingerprint = benchmark.assets.manifest.fingerprint
     facts = (RULES_VERSION, task, fingerprint, str(link), hardware, peak)
-    return _short_hash(repr(facts) + WIDE_MATMULS * bench.task.wide_matmuls)
+    return _short_hash(repr(facts) + WIDE_MATMULS * benchmark.task.wide_matmuls)
 
 
-def score(verdict: Verdict, bench: Bench, layout: Layout, replicas: int) -> None:
-    hparams = bench.hparams
+def score(verdict: Verdict, benchmark: PreparedBenchmark, layout: Layout, replicas: int) -> None:
+    hparams = benchmark.hparams
     assert verdict.diagnostics.peak_tflops
     verdict.total_tokens = hparams.replica_tokens * replicas
     verdict.tps = verdict.total_tokens / verdict.wall_time_seconds

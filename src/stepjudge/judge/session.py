@@ -12,10 +12,10 @@ from typing import TypeVar
 
 from stepjudge.contract.errors import Failure
 from stepjudge.contract.text import plain
-from stepjudge.judge.blame import Stage
+from stepjudge.judge.blame import Activity
 from stepjudge.protocol import channel
 from stepjudge.protocol.messages import Crash, Exited, Message, Reply, Task
-from stepjudge.sandbox.base import Box
+from stepjudge.sandbox.base import SandboxInstance
 
 R = TypeVar("R", bound=Message)
 Order = tuple[Message, Sequence[int]]
@@ -58,9 +58,11 @@ def listening(folder: Path) -> Iterator[socket.socket]:
 class Session:
     """Every way in which a sandbox can fail to answer leaves here as a Failure."""
 
-    def __init__(self, box: Box, stack: ExitStack, stage: Stage, deadline: Deadline) -> None:
-        self.box = box
-        self.stage = stage
+    def __init__(
+        self, sandbox: SandboxInstance, stack: ExitStack, activity: Activity, deadline: Deadline
+    ) -> None:
+        self.sandbox = sandbox
+        self.activity = activity
         self.deadline = deadline
         self._stack = stack
         self._selector = stack.enter_context(selectors.DefaultSelector())
@@ -80,7 +82,7 @@ class Session:
             with suppress(TimeoutError):
                 launcher = self._watch(listener.accept()[0], None)
                 break
-            if not self.box.running():
+            if not self.sandbox.running():
                 raise self._ended(None, None)
             self._enforce([])
         listener.close()
@@ -114,7 +116,7 @@ class Session:
         return [replies[rank] for rank in ranks]
 
     def output(self) -> str:
-        return plain(self.box.output.text())
+        return plain(self.sandbox.output.text())
 
     def _watch(self, sock: socket.socket, rank: int | None) -> socket.socket:
         self._stack.enter_context(sock)
@@ -126,19 +128,21 @@ class Session:
         try:
             channel.send(sock, *order)
         except TimeoutError:
-            raise self.stage.timed_out([] if rank is None else [rank], str(self.deadline)) from None
+            raise self.activity.timed_out(
+                [] if rank is None else [rank], str(self.deadline)
+            ) from None
         except OSError:  # Not only a closed socket: ranks can use up the descriptors in flight.
             raise self._explain([(rank, None)]) from None
 
     def _enforce(self, waiting: list[int]) -> None:
         if time.monotonic() >= self._next_watch:
-            if breach := self.box.breach():
-                raise self.stage.breached(breach)
+            if breach := self.sandbox.breach():
+                raise self.activity.breached(breach)
             if self.diagnose and (diagnosis := self.diagnose(waiting)):
-                raise self.stage.deadlocked(diagnosis)
+                raise self.activity.deadlocked(diagnosis)
             self._next_watch = time.monotonic() + _WATCH_SECONDS
         if self.deadline.left() <= 0:
-            raise self.stage.timed_out(waiting, str(self.deadline))
+            raise self.activity.timed_out(waiting, str(self.deadline))
 
     def _events(self, seconds: float) -> list[tuple[int | None, Reply | None]]:
         """Replies by sender, where the launcher is None. A reply of None is a closed socket."""
@@ -150,7 +154,7 @@ class Session:
                 data = sock.recv(1 << 16)
                 events.extend((rank, reply) for reply in parser.feed(data))
             except channel.Garbled as error:
-                raise self.stage.garbled(rank, str(error)) from None
+                raise self.activity.garbled(rank, str(error)) from None
             except OSError:
                 data = b""
             if not data:
@@ -162,21 +166,21 @@ class Session:
         """Find the first cause. When a rank dies, its peers' errors can arrive before that news."""
         sender, first = events[0]
         if first is not None and not isinstance(first, Crash | Exited):
-            return self.stage.garbled(sender, f"an unexpected {first.kind!r} message")
+            return self.activity.garbled(sender, f"an unexpected {first.kind!r} message")
         end = time.monotonic() + _GRACE_SECONDS
         while time.monotonic() < end and len(events) < 1000:
             events = events + self._events(end - time.monotonic())
-        if breach := self.box.autopsy():
-            return self.stage.breached(breach)
+        if breach := self.sandbox.autopsy():
+            return self.activity.breached(breach)
         crashes = {rank: event for rank, event in events if isinstance(event, Crash)}
         statuses = {e.rank: e.status for r, e in events if r is None and isinstance(e, Exited)}
         closed = [rank for rank, event in events if event is None]
         silent = [rank for rank in (*statuses, *closed) if rank not in crashes]
         if crashes and (not silent or None in crashes):
-            return self.stage.crashed(*next(iter(crashes.items())))
+            return self.activity.crashed(*next(iter(crashes.items())))
         rank = None if None in silent else (*silent, sender)[0]
         return self._ended(rank, None if rank is None else statuses.get(rank))
 
     def _ended(self, rank: int | None, status: int | None) -> Failure:
-        self.box.output.wait(0.2)
-        return self.stage.ended(rank, status, self.output())
+        self.sandbox.output.wait(0.2)
+        return self.activity.ended(rank, status, self.output())

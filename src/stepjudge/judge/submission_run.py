@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stepjudge.contract.errors import SubmissionError
 from stepjudge.contract.job import Job, derive_seed
-from stepjudge.judge.blame import Stage
+from stepjudge.judge.blame import Activity
 from stepjudge.judge.buffers import Buffer
 from stepjudge.judge.handover import Plan, plan_handover
 from stepjudge.judge.journal.deadlock import Watch
@@ -42,7 +42,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class SubmissionRun:
     job: Job
     strategy: Strategy
     task: Task
@@ -60,10 +60,10 @@ class Attempt:
         decoys = np.random.default_rng(seed).integers(self.layout.vocab_size, size=shape)
         self._enter("in the warm-up", "warmup_failed")
         self.session.deadline = Deadline(self.job.hparams.eval_timeout, "eval_timeout")
-        box, on_gpu = self.session.box, task.device == "cuda"
+        sandbox, on_gpu = self.session.sandbox, task.device == "cuda"
         # Otherwise NCCL goes through shared memory or NVLink, which the kernel doesn't count.
-        counted = not on_gpu or box.spec.link.kind == "shaped" or task.share_gpu
-        link_bytes = box.link_bytes if counted else lambda: None
+        counted = not on_gpu or sandbox.spec.link.kind == "shaped" or task.share_gpu
+        link_bytes = sandbox.link_bytes if counted else lambda: None
         self.session.diagnose = Watch(self.journals, source.name, link_bytes, on_gpu)
         command = WarmUp(name=source.name, text=source.text)
         with ExitStack() as stack:
@@ -82,7 +82,7 @@ class Attempt:
         self.session.ask_all(Load(seed=derive_seed(self.job.seed, "weights")), Done)
         self.session.deadline = overall
 
-    def run(self, batches: NDArray[np.int64]) -> tuple[Plan, Timing]:
+    def timed_steps(self, batches: NDArray[np.int64]) -> tuple[Plan, Timing]:
         """The clock runs from before the first batch goes in until the result is sealed."""
         session = self.session
         self._enter("in the timed steps", "execution_failed")
@@ -113,7 +113,9 @@ class Attempt:
         return plan
 
     def _enter(self, during: str, code: str) -> None:
-        self.session.stage = Stage(during, code, self.job.source.name, self.job.mode == "rehearse")
+        self.session.activity = Activity(
+            during, code, self.job.source.name, self.job.mode == "rehearse"
+        )
 
     def _orders(
         self, command: Message, batches: NDArray[np.int64], stack: ExitStack

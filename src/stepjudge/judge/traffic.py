@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from stepjudge.contract.verdict import Diagnostics
-from stepjudge.sandbox.base import Box
+from stepjudge.sandbox.base import SandboxInstance
 from stepjudge.sandbox.gpus import Gpus, NoReading
 
 # The driver's own housekeeping is far below this, and one step's activations far above.
@@ -12,15 +12,15 @@ _NVLINK_NOISE_BYTES = 16 << 20
 
 
 @contextmanager
-def metered(box: Box, notes: Diagnostics) -> Iterator[None]:
-    gpus = box.spec.gpus
-    link, nvlink = box.link_bytes(), _nvlink(gpus, notes)
+def metered(sandbox: SandboxInstance, notes: Diagnostics) -> Iterator[None]:
+    gpus = sandbox.spec.gpus
+    link, nvlink = sandbox.link_bytes(), _nvlink(gpus, notes)
     yield
-    notes.communication["link_bytes"] = _since(link, box.link_bytes())
+    notes.communication["link_bytes"] = _since(link, sandbox.link_bytes())
     if gpus:
         sent = None if nvlink is None else _since(nvlink, _nvlink(gpus, notes))
         notes.communication["nvlink_bytes"] = sent
-        if sent and sent > _NVLINK_NOISE_BYTES and box.spec.link.kind != "unthrottled":
+        if sent and sent > _NVLINK_NOISE_BYTES and sandbox.spec.link.kind != "unthrottled":
             notes.flags.append(f"{sent / 1e6:,.0f} MB went over NVLink, around the throttled link.")
 
 

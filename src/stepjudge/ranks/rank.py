@@ -5,8 +5,7 @@ import socket
 from contextlib import suppress
 from typing import NoReturn
 
-from stepjudge.protocol import channel
-from stepjudge.protocol import messages as wire
+from stepjudge.protocol import channel, messages
 from stepjudge.ranks import world
 from stepjudge.ranks.crash import describe_crash
 from stepjudge.ranks.runner import Runner
@@ -19,7 +18,7 @@ def serve(setup: world.Setup, rank: int, judge: socket.socket) -> NoReturn:
         device = world.join_world(setup, rank)
         runner = Runner(setup, device)
         hardware = world.hardware(device)
-        reply: wire.Reply = wire.Hello(
+        reply: messages.Reply = messages.Hello(
             layout=setup.layout, hardware=hardware, software=setup.software
         )
         while True:
@@ -38,22 +37,22 @@ def serve(setup: world.Setup, rank: int, judge: socket.socket) -> NoReturn:
         os._exit(1)
 
 
-def _obey(command: wire.Command, files: list[int], runner: Runner) -> wire.Reply:
+def _obey(command: messages.Command, files: list[int], runner: Runner) -> messages.Reply:
     match command:
-        case wire.MeasurePeak():
-            return wire.Rate(per_second=world.measure_cpu_peak(runner.setup.task))
-        case wire.MeasureLink():
-            return wire.Rate(per_second=world.measure_link(runner.device))
-        case wire.WarmUp():
+        case messages.MeasurePeak():
+            return messages.Rate(per_second=world.measure_cpu_peak(runner.setup.task))
+        case messages.MeasureLink():
+            return messages.Rate(per_second=world.measure_link(runner.device))
+        case messages.WarmUp():
             return runner.warm_up(command, *files)
-        case wire.Go():
+        case messages.Go():
             return runner.go(*files)
-        case wire.InstallHooks():
+        case messages.InstallHooks():
             runner.install_hooks(command, *files)
-        case wire.Load():
+        case messages.Load():
             runner.load(command)
-        case wire.Write():
+        case messages.Write():
             runner.write(command, *files)
-        case wire.Train():
+        case messages.Train():
             trainer.train(runner.setup, runner.device, command, *files)
-    return wire.Done()
+    return messages.Done()

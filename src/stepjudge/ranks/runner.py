@@ -20,7 +20,7 @@ from stepjudge.ranks.buffers import read_integers
 from stepjudge.ranks.copier import Copier
 from stepjudge.ranks.crash import unusable_model
 from stepjudge.ranks.journal.recorder import recording
-from stepjudge.ranks.journal.stack_sampler import looking_out
+from stepjudge.ranks.journal.stack_sampler import sampling_stacks
 from stepjudge.ranks.journal.writing import Journal
 from stepjudge.ranks.rehearsal.stand_ins import Rehearsal
 from stepjudge.ranks.self_test import self_test
@@ -67,7 +67,7 @@ class Runner:
         self_test(self.setup, self.device, self._copier, profile)
         self._journal = Journal(journal, "", self.device, profile)
         self._hooks.enter_context(recording(self._journal))
-        self._hooks.enter_context(looking_out(self._journal))
+        self._hooks.enter_context(sampling_stacks(self._journal))
         if command.mode == "rehearse":
             self.device = torch.device("cpu", torch.distributed.get_rank())
             self._rehearsal = Rehearsal(self._journal, self.device)

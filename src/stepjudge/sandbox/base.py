@@ -66,7 +66,7 @@ class Output:
         return self._end.decode(errors="replace")
 
 
-class Box(ABC):
+class SandboxInstance(ABC):
     """One running sandbox."""
 
     spec: Spec
@@ -111,7 +111,7 @@ class Sandbox(ABC):
         """Why its link can't be shaped, and the remedy."""
 
     @abstractmethod
-    def start(self, spec: Spec) -> Box: ...
+    def start(self, spec: Spec) -> SandboxInstance: ...
 
     def image(self) -> str | None:
         """What the ranks run in, unless that is this machine's own Python."""

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from stepjudge.paths import PACKAGE
 from stepjudge.sandbox import local, network, seccomp, watchdog
-from stepjudge.sandbox.base import Box, Breach, Sandbox, Spec, scratch_environment
+from stepjudge.sandbox.base import Breach, Sandbox, SandboxInstance, Spec, scratch_environment
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 _SETTINGS = ("/etc/ld.so.cache", "/etc/alternatives", "/sys/devices/system")
@@ -40,11 +40,11 @@ class BubblewrapSandbox(Sandbox):
     def shaping_obstacle(self) -> str | None:
         return local.shaping_obstacle()
 
-    def start(self, spec: Spec) -> Box:
-        return _BubblewrapBox(spec)
+    def start(self, spec: Spec) -> SandboxInstance:
+        return _BubblewrapInstance(spec)
 
 
-class _BubblewrapBox(local.LocalBox):
+class _BubblewrapInstance(local.LocalInstance):
     def __init__(self, spec: Spec) -> None:
         mounts = {name: f"/run/{name}" for name in spec.mounts}
         limit = 2 * spec.resources.process_limit  # A backstop: the watchdog acts at half of it.

@@ -11,7 +11,7 @@ from stepjudge.contract.errors import HostError
 from stepjudge.hparams.link import Link
 from stepjudge.protocol.messages import Device
 from stepjudge.sandbox import base, image, network
-from stepjudge.sandbox.base import Box, Breach, Output, Sandbox, Spec
+from stepjudge.sandbox.base import Breach, Output, Sandbox, SandboxInstance, Spec
 from stepjudge.sandbox.engine import DEADLINE_SECONDS, Engine
 from stepjudge.sandbox.folders import owner_id
 
@@ -69,17 +69,17 @@ class DockerSandbox(Sandbox):
             if not spec.folder.with_name(container["Labels"][RUN]).exists():
                 _remove(self.engine, container["Id"])
 
-    def start(self, spec: Spec) -> Box:
-        box = _Container(self.engine, spec)
+    def start(self, spec: Spec) -> SandboxInstance:
+        instance = _Container(self.engine, spec)
         try:
-            box.start(self._image[0])
+            instance.start(self._image[0])
         except BaseException:
-            box.destroy()
+            instance.destroy()
             raise
-        return box
+        return instance
 
 
-class _Container(Box):
+class _Container(SandboxInstance):
     def __init__(self, engine: Engine, spec: Spec) -> None:
         self.spec = spec
         self.output = Output(())

@@ -14,7 +14,7 @@ from stepjudge.contract.errors import HostError
 from stepjudge.hparams.link import Link
 from stepjudge.paths import PACKAGE
 from stepjudge.sandbox import network
-from stepjudge.sandbox.base import Box, Output, Spec
+from stepjudge.sandbox.base import Output, SandboxInstance, Spec
 
 DYING_SECONDS = 60
 _INHERITED = ("LD_LIBRARY_PATH", "CUDA_HOME", "TRITON_LIBCUDA_PATH")
@@ -65,7 +65,7 @@ def shaping_obstacle() -> str | None:
     return failure and f"{failure}. Install iproute2, and allow unprivileged user namespaces"
 
 
-class LocalBox(Box):
+class LocalInstance(SandboxInstance):
     """A child process in a session of its own, with all that it starts."""
 
     def __init__(

@@ -3,7 +3,7 @@
 import sys
 
 from stepjudge.sandbox import local, network
-from stepjudge.sandbox.base import Box, Sandbox, Spec, scratch_environment
+from stepjudge.sandbox.base import Sandbox, SandboxInstance, Spec, scratch_environment
 
 
 class ProcessSandbox(Sandbox):
@@ -16,13 +16,13 @@ class ProcessSandbox(Sandbox):
     def shaping_obstacle(self) -> str | None:
         return local.shaping_obstacle()
 
-    def start(self, spec: Spec) -> Box:
+    def start(self, spec: Spec) -> SandboxInstance:
         scratch = spec.folder / "scratch"
         scratch.mkdir()
         mounts = {name: str(path) for name, path in spec.mounts.items()}
         command = [sys.executable, "-P", "-m", spec.module]
         own_network = spec.link.kind == "shaped"
-        return local.LocalBox(
+        return local.LocalInstance(
             spec,
             network.in_private_network(spec.link, command) if own_network else command,
             scratch_environment(str(scratch), mounts) | spec.environment,

@@ -88,7 +88,7 @@ class Season(Base):
     """What its hosts are held to."""
 
 
-class Host(Base):
+class HostRecord(Base):
     """A machine that judges."""
 
     __tablename__ = "hosts"
@@ -192,8 +192,8 @@ class Draw(Base):
     secret: Mapped[str] = mapped_column(String(32))
 
 
-class Duel(Base):
-    """A rerun of a challenger and the crown's holder, as scored in these rounds."""
+class TitleMatch(Base):
+    """Runs in turns of a challenger and the crown's holder, as scored in these rounds."""
 
     __tablename__ = "duels"
 
@@ -203,7 +203,7 @@ class Duel(Base):
     holder: Mapped[int] = mapped_column(ForeignKey("submissions.number"))
     holder_round: Mapped[int]
     host: Mapped[int] = mapped_column(ForeignKey("hosts.id"))
-    """All of it is played there. If that host is lost, a new duel starts from nothing."""
+    """All of it is played there. If that host is lost, a new match starts from nothing."""
     queued_at: Mapped[datetime] = mapped_column(UtcTime)
     challenger_score: Mapped[float | None] = mapped_column(Double)
     holder_score: Mapped[float | None] = mapped_column(Double)
@@ -222,7 +222,7 @@ class Judging(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     submission: Mapped[int] = mapped_column(ForeignKey("submissions.number"))
     round: Mapped[int]
-    duel: Mapped[int | None] = mapped_column(ForeignKey("duels.id"))
+    title_match: Mapped[int | None] = mapped_column("duel", ForeignKey("duels.id"))
     draw: Mapped[int] = mapped_column(ForeignKey("draws.id"))
     run: Mapped[int]
     """Which of the draw's seeds it has."""

@@ -32,7 +32,7 @@ def notice(overview: views.Overview) -> Text | None:
     if overview.challenger_id is None:
         return None
     challenger = literal(overview.challenger_id, width=32)
-    return Text.assemble("Title rerun pending: ", challenger, " against the crown.", style="yellow")
+    return Text.assemble("Title match pending: ", challenger, " against the crown.", style="yellow")
 
 
 def validator_state(stats: views.ValidatorStats) -> Text:

@@ -100,7 +100,7 @@ def runs(found: list[views.Evaluation], score: float | None) -> Sheet:
             result = Text.assemble(result, (" ◂ median", "bold"))
         cells = [
             Text(str(number)),
-            Text("title rerun" if run.title_rerun else f"round {run.round}"),
+            Text("title match" if run.title_rerun else f"round {run.round}"),
             percent(run.mfu if run.success else None),
             *(Text(figure) if run.success else Text(NO_VALUE, "dim") for figure in figures),
             result,

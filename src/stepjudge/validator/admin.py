@@ -11,7 +11,7 @@ from stepjudge.contract.text import plain
 from stepjudge.contract.views import RUNNING, WAITING, Status
 from stepjudge.store.models import Code, Submission, utc_now
 from stepjudge.validator.intake import tree_hash
-from stepjudge.validator.standings import current_season, restand
+from stepjudge.validator.standings import current_season, update_standing
 
 NO_REASON = "No reason was given."
 
@@ -55,7 +55,7 @@ def disqualify(session: Session, identity: str, reason: str | None) -> None:
     submission.disqualified = None if reason is None else plain(reason).strip() or NO_REASON
     if reason is not None and submission.status in RUNNING:
         submission.status = Status.PENDING  # It gets no more runs, unless this is reversed.
-    restand(session, submission, utc_now())
+    update_standing(session, submission, utc_now())
 
 
 def release(session: Session, identity: str) -> None:
@@ -63,7 +63,7 @@ def release(session: Session, identity: str) -> None:
     if submission.held is None:
         raise ConfigError("invalid_option", f"{submission.id} is not held.")
     submission.held = None
-    restand(session, submission, utc_now())
+    update_standing(session, submission, utc_now())
 
 
 def held_submissions(session: Session) -> list[Submission]:

@@ -9,7 +9,16 @@ from sqlalchemy.orm import Session
 
 from stepjudge.contract.source import Source
 from stepjudge.contract.views import HostState, Status
-from stepjudge.store.models import Code, Draw, Duel, Host, Judging, Reference, Season, Submission
+from stepjudge.store.models import (
+    Code,
+    Draw,
+    HostRecord,
+    Judging,
+    Reference,
+    Season,
+    Submission,
+    TitleMatch,
+)
 from stepjudge.validator import scoring
 from stepjudge.validator.hosts.roster import OUT_OF_SERVICE
 from stepjudge.validator.queue import round_so_far, running, verdicts_of, waiting
@@ -34,14 +43,14 @@ def resume(session: Session, host: int) -> Assignment | None:
 
 
 def claim(session: Session, season: int, host: int, now: datetime) -> Assignment | None:
-    """Start a judging: a title rerun, or else the submission that has waited longest.
+    """Start a judging: a title match, or else the submission that has waited longest.
 
     A host has one judging at a time, and so has a submission.
     """
     free = _free_hosts(session, now)
     if host not in free:
         return None
-    judging = _next_in_duel(session, session.get_one(Season, season), host, now)
+    judging = _next_in_title_match(session, session.get_one(Season, season), host, now)
     judging = judging or _next_in_queue(session, season, host, free, now)
     if judging is None:
         return None
@@ -53,10 +62,10 @@ def claim(session: Session, season: int, host: int, now: datetime) -> Assignment
 
 
 def _free_hosts(session: Session, now: datetime) -> set[int]:
-    idle = sa.select(Host.id).where(
-        Host.state == HostState.IDLE,
-        sa.or_(Host.check_due_at.is_(None), Host.check_due_at > now),
-        Host.id.not_in(running().with_only_columns(Judging.host)),
+    idle = sa.select(HostRecord.id).where(
+        HostRecord.state == HostState.IDLE,
+        sa.or_(HostRecord.check_due_at.is_(None), HostRecord.check_due_at > now),
+        HostRecord.id.not_in(running().with_only_columns(Judging.host)),
     )
     return set(session.scalars(idle))
 
@@ -87,37 +96,42 @@ def _next_in_queue(
     return None
 
 
-def _next_in_duel(session: Session, season: Season, host: int, now: datetime) -> Judging | None:
-    if (contest := crown_of(season).contest) is None:
+def _next_in_title_match(
+    session: Session, season: Season, host: int, now: datetime
+) -> Judging | None:
+    if (pairing := crown_of(season).pending_match) is None:
         return None
-    rivals = Judging.submission.in_((contest.challenger, contest.holder))
+    rivals = Judging.submission.in_((pairing.challenger, pairing.holder))
     if session.scalars(running().where(rivals)).first():
         return None
-    latest = sa.select(Duel).filter_by(**contest._asdict()).order_by(Duel.id.desc())
-    duel = session.scalars(latest).first()
-    if duel is None or (duel.host != host and _is_stranded(session, duel)):
-        duel = Duel(**contest._asdict(), host=host, queued_at=now)
-        session.add(duel)
+    latest = sa.select(TitleMatch).filter_by(**pairing._asdict()).order_by(TitleMatch.id.desc())
+    match = session.scalars(latest).first()
+    if match is None or (match.host != host and _is_stranded(session, match)):
+        match = TitleMatch(**pairing._asdict(), host=host, queued_at=now)
+        session.add(match)
         session.flush()
-    if duel.host != host or duel.queued_at > now:
+    if match.host != host or match.queued_at > now:
         return None
-    played = len(scoring.counted(verdicts_of(session, Judging.duel == duel.id)))
+    played = len(scoring.counted(verdicts_of(session, Judging.title_match == match.id)))
     # Holder, challenger, challenger, holder: a drift of the host favours neither.
-    number = duel.challenger if played % 4 in (1, 2) else duel.holder
+    number = match.challenger if played % 4 in (1, 2) else match.holder
     return Judging(
         submission=number,
         round=session.get_one(Submission, number).scored_round,
-        duel=duel.id,
-        draw=draw_for(session, duel.challenger).id,
+        title_match=match.id,
+        draw=draw_for(session, match.challenger).id,
         run=played // 2,
     )
 
 
-def _is_stranded(session: Session, duel: Duel) -> bool:
+def _is_stranded(session: Session, match: TitleMatch) -> bool:
     """Its host is lost, or passes its checks and yet keeps failing at this."""
-    verdicts = verdicts_of(session, Judging.duel == duel.id)
+    verdicts = verdicts_of(session, Judging.title_match == match.id)
     faults = len(verdicts) - len(scoring.counted(verdicts))
-    return faults > scoring.HOST_RETRIES or session.get_one(Host, duel.host).state in OUT_OF_SERVICE
+    return (
+        faults > scoring.HOST_RETRIES
+        or session.get_one(HostRecord, match.host).state in OUT_OF_SERVICE
+    )
 
 
 def _assignment(session: Session, judging: Judging) -> Assignment:
@@ -128,5 +142,5 @@ def _assignment(session: Session, judging: Judging) -> Assignment:
         submission.id,
         Source(submission.file_name, session.get_one(Code, submission.code_hash).text),
         seed_of(session.get_one(Draw, judging.draw), judging.run),
-        needs_review=judging.duel is None and submission.review is None,
+        needs_review=judging.title_match is None and submission.review is None,
     )

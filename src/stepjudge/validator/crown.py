@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 from stepjudge.hparams.settings import Hparams
 
@@ -20,7 +20,7 @@ class Contender(NamedTuple):
     """Where it was scored. None if on several hosts."""
 
 
-class Match(NamedTuple):
+class Pairing(NamedTuple):
     challenger: int
     challenger_round: int
     holder: int
@@ -42,9 +42,11 @@ class Reign(BaseModel):
 
 
 class Crown(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     reigns: list[Reign] = []
-    contest: Match | None = None
-    """A rerun that must be played before the crown can move again."""
+    pending_match: Pairing | None = Field(None, alias="contest")
+    """A title match that must be played before the crown can move again."""
 
     @property
     def reign(self) -> Reign | None:
@@ -52,11 +54,11 @@ class Crown(BaseModel):
 
 
 def decide_crown(
-    history: Iterable[Contender], reruns: Mapping[Match, tuple[float, float]], rules: Hparams
+    history: Iterable[Contender], results: Mapping[Pairing, tuple[float, float]], rules: Hparams
 ) -> Crown:
     """`history` is in the order of receipt, so a place in the queue never decides a crown.
 
-    `reruns` has the challenger's and the holder's scores in each rerun that was played.
+    `results` has the challenger's and the holder's scores in each title match that was played.
     """
     base = rules.adaptive_threshold.base_threshold
     reigns: list[Reign] = []
@@ -68,10 +70,10 @@ def decide_crown(
             if entry.score <= holder.score * factor:
                 continue
             if entry.score <= holder.score * factor * (1 + _noise(entry, holder, rules)):
-                match = Match(entry.number, entry.round, holder.number, holder.round)
-                if match not in reruns:
-                    return Crown(reigns=reigns, contest=match)
-                challenged, defended = reruns[match]
+                pairing = Pairing(entry.number, entry.round, holder.number, holder.round)
+                if pairing not in results:
+                    return Crown(reigns=reigns, pending_match=pairing)
+                challenged, defended = results[pairing]
                 if challenged <= defended * factor:
                     continue
             gain = entry.score / holder.score - 1

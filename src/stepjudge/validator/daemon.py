@@ -1,4 +1,4 @@
-"""The scoring daemon: the only owner of the queue. It keeps a station going for each host."""
+"""The scoring daemon: the only owner of the queue. It keeps a dispatcher going for each host."""
 
 import logging
 import threading
@@ -15,7 +15,7 @@ from stepjudge.store.models import Season, utc_now
 from stepjudge.store.transactions import Store
 from stepjudge.validator import queue
 from stepjudge.validator.hosts import roster
-from stepjudge.validator.hosts.dispatcher import Charter, Station
+from stepjudge.validator.hosts.dispatcher import Dispatcher, SeasonContext
 from stepjudge.validator.hosts.fitness import known_file, with_peak
 from stepjudge.validator.hosts.opening import find_standard
 from stepjudge.validator.seasons import open_season
@@ -36,7 +36,7 @@ class Daemon:
     ) -> None:
         """Open the season. `urls` are what the evaluator was made from."""
         self._store, self._evaluator = store, evaluator
-        self.stations: dict[str, Station] = {}
+        self.dispatchers: dict[str, Dispatcher] = {}
         standard, setter = find_standard(store, hparams, sandbox, evaluator, urls)
         with store.writing() as session:
             now = utc_now()
@@ -53,7 +53,7 @@ class Daemon:
         log.info("Season %d: %s.", season.number, place)
         known = known_file(hparams) if evaluator.remote else None
         in_unit = with_peak(hparams, standard.peak_tflops)
-        self._charter = Charter(store, in_unit, season.number, standard, known)
+        self._context = SeasonContext(store, in_unit, season.number, standard, known)
 
     def run(self, check: Callable[[], None] = lambda: None) -> None:
         """Until interrupted, or until `check` raises."""
@@ -63,20 +63,20 @@ class Daemon:
                     self._supervise(check)
                 else:  # In this thread, so that a signal reaches the judge and ends its sandbox.
                     self.call_roll()
-                    next(iter(self.stations.values())).run(check)
+                    next(iter(self.dispatchers.values())).run(check)
             except BaseException as error:
-                for station in self.stations.values():
-                    station.retired.set()
+                for dispatcher in self.dispatchers.values():
+                    dispatcher.retired.set()
                 if not self._evaluator.remote:  # Remote jobs run on, for the next daemon.
                     self._give_up(keep_place=isinstance(error, KeyboardInterrupt | SystemExit))
                 raise
 
-    def call_roll(self) -> list[Station]:
-        """Bring the stations in line with the evaluator's hosts. Returns the new ones."""
+    def call_roll(self) -> list[Dispatcher]:
+        """Bring the dispatchers in line with the evaluator's hosts. Returns the new ones."""
         try:
             hosts = {host.address: host for host in self._evaluator.hosts()}
-        except Failure:  # Their jobs may be running on. A station reports on its own host.
-            watched = [station.number for station in self.stations.values()]
+        except Failure:  # Their jobs may be running on. A dispatcher reports on its own host.
+            watched = [dispatcher.number for dispatcher in self.dispatchers.values()]
             with self._store.writing() as session:
                 roster.mark_absent(session, watched, "Its cluster doesn't answer.", utc_now())
             raise
@@ -85,35 +85,35 @@ class Daemon:
             numbers = roster.enlist(session, hosts, now)
             roster.mark_absent(session, numbers.values(), "It has left the fleet.", now)
             queue.lose_others(session, numbers.values(), now)
-        for address in self.stations.keys() - hosts.keys():
-            log.warning("%s has left the fleet.", station := self.stations.pop(address))
-            station.retired.set()
+        for address in self.dispatchers.keys() - hosts.keys():
+            log.warning("%s has left the fleet.", dispatcher := self.dispatchers.pop(address))
+            dispatcher.retired.set()
         new = [
-            Station(self._charter, host, numbers[address])
+            Dispatcher(self._context, host, numbers[address])
             for address, host in hosts.items()
-            if address not in self.stations
+            if address not in self.dispatchers
         ]
-        for station in new:
-            log.info("%s is %s.", station, station.host.address)
-            self.stations[station.host.address] = station
+        for dispatcher in new:
+            log.info("%s is %s.", dispatcher, dispatcher.host.address)
+            self.dispatchers[dispatcher.host.address] = dispatcher
         return new
 
     def _supervise(self, check: Callable[[], None]) -> None:
         crashes: SimpleQueue[Exception] = SimpleQueue()
         complaint = None
 
-        def work(station: Station) -> None:
+        def work(dispatcher: Dispatcher) -> None:
             try:
-                station.run()
+                dispatcher.run()
             except Exception as error:
-                self._give_up(keep_place=False, host=station.number)
+                self._give_up(keep_place=False, host=dispatcher.number)
                 crashes.put(error)
 
         while True:
             check()
             try:
-                for station in self.call_roll():
-                    threading.Thread(target=work, args=[station], daemon=True).start()
+                for dispatcher in self.call_roll():
+                    threading.Thread(target=work, args=[dispatcher], daemon=True).start()
                 complaint = None
             except Failure as failure:
                 if failure.message != complaint:
@@ -133,7 +133,7 @@ class Daemon:
 
         def beat(alive: bool) -> None:
             with suppress(SQLAlchemyError), self._store.writing() as session:
-                season = session.get_one(Season, self._charter.season)
+                season = session.get_one(Season, self._context.season)
                 season.heartbeat_at = utc_now() if alive else None
 
         def keep_beating() -> None:

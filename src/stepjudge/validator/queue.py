@@ -12,9 +12,9 @@ from stepjudge.contract.errors import HostError
 from stepjudge.contract.verdict import Verdict
 from stepjudge.contract.views import RUNNING, WAITING, Status
 from stepjudge.hparams.settings import Hparams
-from stepjudge.store.models import Duel, Judging, Reference, Season, Submission
+from stepjudge.store.models import Judging, Reference, Season, Submission, TitleMatch
 from stepjudge.validator import scoring
-from stepjudge.validator.standings import recrown, restand, rules_of
+from stepjudge.validator.standings import rules_of, update_crown, update_standing
 
 LOST = Verdict().failed(HostError("host_lost", "The host was lost before it gave a verdict."))
 
@@ -59,7 +59,7 @@ def report(session: Session, judging_id: int, verdict: Verdict, now: datetime) -
         session.merge(held)
     if verdict.success and verdict.diagnostics.flags:
         _hold(session, submission, " ".join(verdict.diagnostics.flags), now)
-    if judging.duel is None:
+    if judging.title_match is None:
         verdicts = round_so_far(session, submission)
         if outcome := scoring.decide(verdicts, rules):
             _conclude(session, submission, outcome, now)
@@ -67,10 +67,10 @@ def report(session: Session, judging_id: int, verdict: Verdict, now: datetime) -
             submission.status = Status.PENDING
             submission.queued_at = now + _back_off(verdicts, rules)
     elif scoring.rejects(verdict) and verdict.error_code != "insufficient_mfu":
-        # A slow spell of the host can lose a rerun, but only wrong work takes a score away.
+        # A slow spell of the host can lose a title match, but only wrong work takes a score away.
         _conclude(session, submission, scoring.Outcome(Status.FAILED_EVALUATION, verdict), now)
     else:
-        _advance(session, session.get_one(Duel, judging.duel), season, verdict, now)
+        _advance(session, session.get_one(TitleMatch, judging.title_match), season, verdict, now)
     return True
 
 
@@ -89,7 +89,7 @@ def give_up(session: Session, now: datetime, *, keep_place: bool, host: int | No
     for judging in session.scalars(ended).all():
         judging.state, judging.ended_at = "given_up", now
         submission = session.get_one(Submission, judging.submission)
-        if judging.duel is None and not keep_place:
+        if judging.title_match is None and not keep_place:
             submission.queued_at = now
     idle = Submission.number.not_in(running().with_only_columns(Judging.submission))
     left = sa.select(Submission).where(Submission.status.in_(RUNNING), idle)
@@ -112,7 +112,7 @@ def round_so_far(session: Session, submission: Submission) -> list[Verdict]:
 
 def _round(submission: Submission) -> tuple[sa.ColumnElement[bool], ...]:
     own = (Judging.submission == submission.number, Judging.round == submission.round)
-    return *own, Judging.duel.is_(None)
+    return *own, Judging.title_match.is_(None)
 
 
 def _back_off(verdicts: list[Verdict], rules: Hparams) -> timedelta:
@@ -123,7 +123,7 @@ def _back_off(verdicts: list[Verdict], rules: Hparams) -> timedelta:
 def _hold(session: Session, submission: Submission, reason: str, now: datetime) -> None:
     if reason not in (submission.held or ""):
         submission.held = f"{submission.held or ''} {reason}".strip()
-        restand(session, submission, now)
+        update_standing(session, submission, now)
 
 
 def _conclude(
@@ -140,7 +140,7 @@ def _conclude(
         submission.error_message = scoring.public_error(outcome.cause) if outcome.cause else None
     if submission.status == Status.ERROR:
         submission.tree_hash = None
-    restand(session, submission, now)
+    update_standing(session, submission, now)
 
 
 def _sole_host(session: Session, submission: Submission) -> int | None:
@@ -149,17 +149,21 @@ def _sole_host(session: Session, submission: Submission) -> int | None:
     return hosts.pop() if len(hosts) == 1 else None
 
 
-def _advance(session: Session, duel: Duel, season: Season, last: Verdict, now: datetime) -> None:
+def _advance(
+    session: Session, match: TitleMatch, season: Season, last: Verdict, now: datetime
+) -> None:
     rules = rules_of(season)
-    verdicts = verdicts_of(session, Judging.duel == duel.id)
+    verdicts = verdicts_of(session, Judging.title_match == match.id)
     if not scoring.counted([last]):
         # It is retried for as long as it takes: neither side may lose by the host's fault.
-        duel.queued_at = now + _back_off(verdicts, rules)
+        match.queued_at = now + _back_off(verdicts, rules)
     elif len(scoring.counted(verdicts)) >= 2 * rules.evaluation_runs:
 
         def score(number: int) -> float:
-            runs = verdicts_of(session, Judging.duel == duel.id, Judging.submission == number)
+            runs = verdicts_of(
+                session, Judging.title_match == match.id, Judging.submission == number
+            )
             return median_low([run.mfu for run in runs if run.success] or [0.0])
 
-        duel.challenger_score, duel.holder_score = score(duel.challenger), score(duel.holder)
-        recrown(session, season)
+        match.challenger_score, match.holder_score = score(match.challenger), score(match.holder)
+        update_crown(session, season)

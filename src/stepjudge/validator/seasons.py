@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from stepjudge.contract.views import WAITING, Status
 from stepjudge.hparams.settings import Hparams
 from stepjudge.store.models import Season, Submission
-from stepjudge.validator.standings import recrown
+from stepjudge.validator.standings import update_crown
 
 
 def open_season(session: Session, key: str, hparams: Hparams, now: datetime) -> Season:
@@ -26,7 +26,7 @@ def open_season(session: Session, key: str, hparams: Hparams, now: datetime) -> 
             submission.status = Status.FINISHED  # A rejudging can't finish. Its score stands.
         else:
             _move(session, submission, season)
-    recrown(session, season)
+    update_crown(session, season)
     return season
 
 

@@ -8,9 +8,9 @@ from functools import cached_property
 from stepjudge.contract.errors import HostError
 from stepjudge.contract.job import RULES_VERSION, derive_seed
 from stepjudge.hparams.link import UNTHROTTLED
-from stepjudge.judge.blame import Stage
+from stepjudge.judge.blame import Activity
 from stepjudge.judge.buffers import Buffer
-from stepjudge.judge.prepared_benchmark import Bench
+from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.session import Deadline, Session
 from stepjudge.judge.verify.cache import Cache
 from stepjudge.judge.verify.limits import Noise, measure_noise, require_sane
@@ -25,28 +25,28 @@ CALIBRATION = Recipe(micro_batch_rows=1, eager_attention=True, adamw="loop", spl
 class Trainer:
     """Trusted ranks, in a sandbox of their own that starts on first use and ends with `stack`."""
 
-    def __init__(self, bench: Bench, stack: ExitStack) -> None:
-        self.bench = bench
+    def __init__(self, benchmark: PreparedBenchmark, stack: ExitStack) -> None:
+        self.benchmark = benchmark
         self._stack = stack
 
     @cached_property
     def started(self) -> tuple[Session, Hello]:
-        return self._stack.enter_context(self.bench.launch(UNTHROTTLED))
+        return self._stack.enter_context(self.benchmark.launch(UNTHROTTLED))
 
 
-class Trial:
+class TrustedRuns:
     """One seed and replica count of a benchmark, on one kind of hardware and software."""
 
     def __init__(self, trainer: Trainer, hello: Hello, seed: str, replicas: int) -> None:
         self._trainer, self._hello, self._seed = trainer, hello, seed
-        bench = trainer.bench
-        self.hparams = hparams = bench.hparams
+        benchmark = trainer.benchmark
+        self.hparams = hparams = benchmark.hparams
         self.sample = draw_sample(hello.layout, hparams.benchmark_sequence_length, seed)
-        self._batches = bench.batches(seed, replicas)
+        self._batches = benchmark.batches(seed, replicas)
         self._shapes = Trajectory.shapes(
             hparams.eval_steps, self.sample.counts, replicas, hparams.benchmark_batch_size
         )
-        self._cache = Cache(bench.home / "references", hparams.reference.cache_size)
+        self._cache = Cache(benchmark.home / "references", hparams.reference.cache_size)
         self.computed: list[Recipe] = []
 
     @cached_property
@@ -79,12 +79,12 @@ class Trial:
     @cached_property
     def _identity(self) -> bytes:
         """A hash of every input of a trusted run."""
-        bench = self._trainer.bench
+        benchmark = self._trainer.benchmark
         facts = (
             RULES_VERSION,
-            bench.task.model_dump_json(),
-            bench.assets.manifest.fingerprint,
-            bench.sandbox.image(),
+            benchmark.task.model_dump_json(),
+            benchmark.assets.manifest.fingerprint,
+            benchmark.sandbox.image(),
             self._hello.model_dump_json(),
             derive_seed(self._seed, "weights"),
         )
@@ -97,7 +97,7 @@ class Trial:
         session, hello = self._trainer.started
         if hello != self._hello:
             raise HostError("reference_failed", "The software or hardware changed in mid-run.")
-        session.stage = Stage("in the reference run", "reference_failed")
+        session.activity = Activity("in the reference run", "reference_failed")
         session.deadline = Deadline(self.hparams.eval_timeout, "eval_timeout")
         seed = derive_seed(self._seed, "weights")
         size = Trajectory.size(self._shapes)

@@ -27,16 +27,18 @@ _IDLE_SHARE = 0.2
 
 
 @contextmanager
-def looking_out(journal: Journal) -> Iterator[None]:
+def sampling_stacks(journal: Journal) -> Iterator[None]:
     stop = threading.Event()
-    threading.Thread(target=_look, args=(journal, stop), name="lookout", daemon=True).start()
+    threading.Thread(
+        target=_sample, args=(journal, stop), name="stack sampler", daemon=True
+    ).start()
     try:
         yield
     finally:
         stop.set()
 
 
-def _look(journal: Journal, stop: threading.Event) -> None:
+def _sample(journal: Journal, stop: threading.Event) -> None:
     before, used = None, time.process_time()
     while not stop.wait(1):
         journal["line"] = journal.line(main_frame())

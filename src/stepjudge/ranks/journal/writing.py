@@ -89,7 +89,7 @@ class Journal:
         words = self._words
         for _, word in entries:
             words[word + _WAIT_START] = time.monotonic_ns()
-            if self.on_gpu:  # On the CPU a stuck rank is still here, for the lookout to see.
+            if self.on_gpu:  # On the CPU a stuck rank is still here, for the stack sampler to see.
                 words[word + _WAIT_STREAM] = self._stream()
                 words[word + _WAIT_LINE] = self.line(sys._getframe(1)) or self.line(main_frame())
                 if self._follows_stream:

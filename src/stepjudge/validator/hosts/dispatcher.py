@@ -18,12 +18,10 @@ from stepjudge.contract.verdict import Verdict
 from stepjudge.contract.views import HostState
 from stepjudge.fleet.evaluators.base import Host
 from stepjudge.hparams.settings import Hparams
-from stepjudge.store import models
-from stepjudge.store.models import utc_now
+from stepjudge.store.models import HostRecord, utc_now
 from stepjudge.store.transactions import Store
 from stepjudge.validator import claims, queue, scoring
-from stepjudge.validator.hosts import faults as suspicion
-from stepjudge.validator.hosts import roster
+from stepjudge.validator.hosts import faults, roster
 from stepjudge.validator.hosts.fitness import Standard, facts_of, known_job
 from stepjudge.validator.review import review_code
 
@@ -33,8 +31,8 @@ _SILENCE = ("unreachable", "host_lost", "unknown_job")
 
 
 @dataclass(frozen=True)
-class Charter:
-    """What a daemon's stations share."""
+class SeasonContext:
+    """What a daemon's dispatchers share."""
 
     store: Store
     hparams: Hparams
@@ -45,8 +43,8 @@ class Charter:
 
 
 @dataclass(frozen=True)
-class Station:
-    charter: Charter
+class Dispatcher:
+    context: SeasonContext
     host: Host
     number: int
     retired: threading.Event = field(default_factory=threading.Event)
@@ -62,35 +60,35 @@ class Station:
 
     def step(self) -> bool:
         """Run one judging. False if there was none for this host."""
-        store = self.charter.store
+        store = self.context.store
         with store.reading() as session:
             work = claims.resume(session, self.number)
         if work is None and self._answers():
             with store.writing() as session:
-                work = claims.claim(session, self.charter.season, self.number, utc_now())
+                work = claims.claim(session, self.context.season, self.number, utc_now())
         if work:
             self._judge(work)
         return work is not None
 
     def _answers(self) -> bool:
-        charter = self.charter
+        context = self.context
         try:
-            free = self.host.is_free(charter.hparams.host_timeout)
+            free = self.host.is_free(context.hparams.host_timeout)
         except Failure as failure:
             self._lose(failure)
             return False
-        with charter.store.writing() as session:
+        with context.store.writing() as session:
             due = roster.answered(session, self.number, free, utc_now())
-        if due and charter.known_file:
-            self._check(charter.known_file)
+        if due and context.known_file:
+            self._check(context.known_file)
         return True
 
     def _check(self, source: Source) -> None:
-        charter, hparams = self.charter, self.charter.hparams
-        job = known_job(source, hparams, str(charter.standard.sandbox))
-        with charter.store.reading() as session:
-            was_out = session.get_one(models.Host, self.number).state == HostState.OUT
-            if was_out or suspicion.has_faulted(session, self.number):
+        context, hparams = self.context, self.context.hparams
+        job = known_job(source, hparams, str(context.standard.sandbox))
+        with context.store.reading() as session:
+            was_out = session.get_one(HostRecord, self.number).state == HostState.OUT
+            if was_out or faults.has_faulted(session, self.number):
                 job = replace(job, seed=secrets.token_hex(16))  # So the reference runs too.
         try:
             verdict, objection = self._examine(job)
@@ -103,7 +101,9 @@ class Station:
         def record(session: Session) -> None:
             if objection:
                 wrong = scoring.rejects(verdict)
-                owed = suspicion.make_amends(session, self.number, utc_now(), miscomputes=wrong)
+                owed = faults.rejudge_failed_runs(
+                    session, self.number, utc_now(), miscomputes=wrong
+                )
                 for identity in owed:
                     log.warning("%s, which %s failed, will be judged again.", identity, self)
             facts = facts_of(verdict)
@@ -113,7 +113,7 @@ class Station:
             log.warning("%s is out. %s %s", self, objection, plain(verdict.error or ""))
         else:
             log.info("%s passed its check.", self)
-        charter.store.insist(record)
+        context.store.insist(record)
 
     def _examine(self, job: Job) -> tuple[Verdict, str | None]:
         """The known file's verdict, and any objection to it. It raises if the host is silent."""
@@ -124,30 +124,30 @@ class Station:
                 raise
             refused = Verdict(error=failure.message)
             return refused, plain(f"It refused the known file: {failure.code}.", 100)
-        tolerance = self.charter.hparams.host_tolerance
-        return verdict, self.charter.standard.objection(verdict, tolerance)
+        tolerance = self.context.hparams.host_tolerance
+        return verdict, self.context.standard.objection(verdict, tolerance)
 
     def _judge(self, work: claims.Assignment) -> None:
-        charter, store = self.charter, self.charter.store
+        context, store = self.context, self.context.store
 
         def on_phase(phase: str) -> None:
             with suppress(SQLAlchemyError), store.writing() as session:
                 queue.set_phase(session, work.judging, phase)
 
-        if work.needs_review and charter.hparams.review.url:
+        if work.needs_review and context.hparams.review.url:
             on_phase("review")
-            review = review_code(work.source, charter.hparams.review)
+            review = review_code(work.source, context.hparams.review)
             log.info("%s: review %s.", work.submission_id, review["outcome"])
             store.insist(
                 lambda session: queue.record_review(session, work.judging, review, utc_now())
             )
-        job = Job(work.source, charter.hparams, work.seed, str(charter.standard.sandbox))
+        job = Job(work.source, context.hparams, work.seed, str(context.standard.sandbox))
         try:
             verdict = self.host.evaluate(work.job_id, job, on_phase)
         except Failure as failure:
             self._lose(failure)
             verdict = queue.LOST
-        if verdict.diagnostics.season and (why := charter.standard.mismatch(verdict.diagnostics)):
+        if verdict.diagnostics.season and (why := context.standard.mismatch(verdict.diagnostics)):
             verdict = verdict.failed(HostError("season_changed", f"The host has changed. {why}"))
         self._report(work, verdict)
 
@@ -160,21 +160,21 @@ class Station:
 
         def record(session: Session) -> None:
             queue.report(session, work.judging, verdict, utc_now())
-            if self.charter.known_file is None or verdict.success:
+            if self.context.known_file is None or verdict.success:
                 return
-            if faulted or suspicion.may_be_to_blame(session, self.number):
+            if faulted or faults.may_be_to_blame(session, self.number):
                 roster.doubt(session, self.number, utc_now())
 
-        self.charter.store.insist(record)
+        self.context.store.insist(record)
 
     def _lose(self, failure: Failure) -> None:
         """The failure's text may have the host's address, so only the log gets it."""
         silent = failure.code in _SILENCE
         reason = "It doesn't answer." if silent else plain(f"It refuses: {failure.code}.", 100)
-        with suppress(OperationalError), self.charter.store.writing() as session:
-            if session.get_one(models.Host, self.number).reason != reason:
+        with suppress(OperationalError), self.context.store.writing() as session:
+            if session.get_one(HostRecord, self.number).reason != reason:
                 log.warning("%s is offline. %s", self, plain(failure.message))
             roster.mark_offline(session, self.number, reason, utc_now())
 
     def __str__(self) -> str:
-        return models.Host.name_of(self.number)
+        return HostRecord.name_of(self.number)

@@ -10,11 +10,11 @@ from sqlalchemy.orm import Session
 from stepjudge.contract.errors import ConfigError, Owner
 from stepjudge.contract.verdict import Verdict
 from stepjudge.contract.views import WAITING, Status
-from stepjudge.store.models import Duel, Host, Judging, Season, Submission
+from stepjudge.store.models import HostRecord, Judging, Season, Submission, TitleMatch
 from stepjudge.validator import admin, scoring
-from stepjudge.validator.crown import Match
+from stepjudge.validator.crown import Pairing
 from stepjudge.validator.seeds import draw_anew
-from stepjudge.validator.standings import recrown
+from stepjudge.validator.standings import update_crown
 
 _STREAK = 3
 # What a host can cause by being slow or unsteady.
@@ -33,13 +33,17 @@ def may_be_to_blame(session: Session, host: int) -> bool:
         if verdict.success:
             break
         failed.add(judging.submission)
-        if judging.duel is not None or len(failed) >= _STREAK:  # A title rerun's files have passed.
+        if (
+            judging.title_match is not None or len(failed) >= _STREAK
+        ):  # A title match's files have passed.
             return True
     return False
 
 
-def make_amends(session: Session, host: int, now: datetime, *, miscomputes: bool) -> list[str]:
-    """Start over the rounds and title reruns in which it failed a file. Returns the rounds' files.
+def rejudge_failed_runs(
+    session: Session, host: int, now: datetime, *, miscomputes: bool
+) -> list[str]:
+    """Start over the rounds and title matches in which it failed a file. Returns the rounds' files.
 
     Only a host that miscomputes excuses a wrong result.
     """
@@ -51,8 +55,10 @@ def make_amends(session: Session, host: int, now: datetime, *, miscomputes: bool
         if verdict.fault is not Owner.SUBMISSION or not (mishap or miscomputes):
             continue
         submission = session.get_one(Submission, judging.submission)
-        if judging.duel is not None and mishap:
-            _replay(session, session.get_one(Duel, judging.duel), submission.season, now)
+        if judging.title_match is not None and mishap:
+            _replay(
+                session, session.get_one(TitleMatch, judging.title_match), submission.season, now
+            )
         elif submission.round == judging.round and _restart(session, submission, verdict):
             requeued.append(submission.id)
     return requeued
@@ -70,18 +76,18 @@ def _restart(session: Session, submission: Submission, verdict: Verdict) -> bool
     return False
 
 
-def _replay(session: Session, duel: Duel, season: int, now: datetime) -> None:
+def _replay(session: Session, match: TitleMatch, season: int, now: datetime) -> None:
     """The new one is on a host that is out, so any other takes it over."""
-    match = {field: getattr(duel, field) for field in Match._fields}
-    if session.scalar(sa.select(sa.func.max(Duel.id)).filter_by(**match)) == duel.id:
-        duel.challenger_score = duel.holder_score = None
-        session.add(Duel(**match, host=duel.host, queued_at=now))
-        recrown(session, session.get_one(Season, season))
+    pairing = {field: getattr(match, field) for field in Pairing._fields}
+    if session.scalar(sa.select(sa.func.max(TitleMatch.id)).filter_by(**pairing)) == match.id:
+        match.challenger_score = match.holder_score = None
+        session.add(TitleMatch(**pairing, host=match.host, queued_at=now))
+        update_crown(session, session.get_one(Season, season))
 
 
 def _unchecked(session: Session, host: int) -> Iterator[tuple[Judging, Verdict]]:
     """Latest first."""
-    if (since := session.get_one(Host, host).checked_at) is not None:
+    if (since := session.get_one(HostRecord, host).checked_at) is not None:
         done = sa.select(Judging).filter_by(state="done", host=host).where(Judging.ended_at > since)
         for judging in session.scalars(done.order_by(Judging.id.desc())).all():
             yield judging, Verdict.model_validate(judging.verdict)
