@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
-from stepjudge.contract.errors import ConfigError, Failure, HostError, SubmissionError
+from stepjudge.contract.errors import ConfigError, ErrorCode, Failure, HostError, SubmissionError
 from stepjudge.contract.views import Refusal
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class Client:
         if server == "validator" and (key := os.environ.get("STEPJUDGE_API_KEY")):
             headers["X-API-Key"] = key.strip()
         if not all(value.isascii() and value.isprintable() for value in headers.values()):
-            raise ConfigError("unauthorized", "The token or the API key has stray characters.")
+            raise ErrorCode.unauthorized("The token or the API key has stray characters.")
         try:
             self._http = httpx.Client(
                 base_url=url, headers=headers, timeout=timeout, mounts=_DIRECT
@@ -40,7 +40,7 @@ class Client:
         except httpx.InvalidURL:
             usable = False
         if not usable:
-            raise ConfigError("invalid_option", f"{url!r} is not an http:// or https:// URL.")
+            raise ErrorCode.invalid_option(f"{url!r} is not an http:// or https:// URL.")
 
     def get(self, path: str, kind: type[T], **query: int | str) -> T:
         return self._request("GET", path, kind, params=query)
@@ -53,14 +53,14 @@ class Client:
             response = self._http.request(method, path, **options)
         except httpx.HTTPError as error:
             cause = str(error) or type(error).__name__
-            raise HostError("unreachable", f"Can't reach {self.url}: {cause}") from None
+            raise ErrorCode.unreachable(f"Can't reach {self.url}: {cause}") from None
         try:
             if response.is_success:
                 return TypeAdapter(kind).validate_json(response.content)
             raise _failure(response.status_code, Refusal.model_validate_json(response.content))
         except ValidationError:
             answer = f"HTTP {response.status_code}, and not as a {self._server} does"
-            raise HostError("unreachable", f"{self.url} answered {answer}.") from None
+            raise ErrorCode.unreachable(f"{self.url} answered {answer}.") from None
 
 
 def _failure(status: int, refusal: Refusal) -> Failure:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode
 
 PACKAGE = Path(__file__).resolve().parent
 PARTIAL = ".partial"
@@ -26,8 +26,8 @@ def home() -> Path:
         if os.access(path, os.W_OK):
             return path
         problem = "It is not writable"
-    raise ConfigError(
-        "invalid_home", f"Can't keep state in {path}: {problem}. Point STEPJUDGE_HOME elsewhere."
+    raise ErrorCode.invalid_home(
+        f"Can't keep state in {path}: {problem}. Point STEPJUDGE_HOME elsewhere."
     )
 
 

@@ -10,23 +10,23 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from stepjudge.contract.errors import ConfigError, Failure, HostError, Owner
+from stepjudge.contract.errors import ErrorCode, Failure, Owner
 from stepjudge.contract.text import plain
 from stepjudge.contract.views import Refusal
 
-_STATUSES = {
-    "unauthorized": 401,
-    "code_withheld": 403,
-    "not_yours": 403,
-    "not_open": 403,
-    "not_allowed": 403,
-    "not_found": 404,
-    "unknown_job": 404,
-    "upload_timeout": 408,
-    "duplicate": 409,
-    "code_too_large": 413,
-    "too_soon": 429,
-    "busy": 429,
+_STATUSES: dict[str, int] = {
+    ErrorCode.unauthorized: 401,
+    ErrorCode.code_withheld: 403,
+    ErrorCode.not_yours: 403,
+    ErrorCode.not_open: 403,
+    ErrorCode.not_allowed: 403,
+    ErrorCode.not_found: 404,
+    ErrorCode.unknown_job: 404,
+    ErrorCode.upload_timeout: 408,
+    ErrorCode.duplicate: 409,
+    ErrorCode.code_too_large: 413,
+    ErrorCode.too_soon: 429,
+    ErrorCode.busy: 429,
 }
 _BY_OWNER = {Owner.SUBMISSION: 422, Owner.OPERATOR: 400, Owner.HOST: 503}
 
@@ -53,10 +53,10 @@ def _as_failure(error: Exception) -> Failure:
         return error
     if isinstance(error, RequestValidationError):
         problems = [f"{problem['loc'][-1]}: {problem['msg']}" for problem in error.errors()]
-        return ConfigError("invalid_request", "; ".join(problems))
+        return ErrorCode.invalid_request("; ".join(problems))
     if isinstance(error, HTTPException):
-        return ConfigError("not_found", "There is no such route or submission.")
+        return ErrorCode.not_found("There is no such route or submission.")
     if isinstance(error, ClientDisconnect):
-        return ConfigError("invalid_request", "The upload was cut off.")
+        return ErrorCode.invalid_request("The upload was cut off.")
     logging.getLogger("stepjudge").warning("The database is unavailable: %s", error)
-    return HostError("database_failed", "The database is unavailable. Try again shortly.")
+    return ErrorCode.database_failed("The database is unavailable. Try again shortly.")

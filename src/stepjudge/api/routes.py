@@ -10,7 +10,7 @@ from fastapi.security import APIKeyHeader, HTTPAuthorizationCredentials, HTTPBea
 from stepjudge.api import statistics, submissions
 from stepjudge.api.uploads import read_body
 from stepjudge.contract import views
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.source import MAX_SOURCE_BYTES, decode_source
 from stepjudge.store.models import utc_now
 from stepjudge.store.transactions import Store
@@ -36,7 +36,7 @@ async def _require_key(
 ) -> None:
     key = request.app.state.api_key
     if key and not hmac.compare_digest((given or "").encode(), key.encode()):
-        raise ConfigError("unauthorized", "This server wants its X-API-Key (STEPJUDGE_API_KEY).")
+        raise ErrorCode.unauthorized("This server wants its X-API-Key (STEPJUDGE_API_KEY).")
 
 
 def _miner(
@@ -46,7 +46,7 @@ def _miner(
     with store.reading() as session:
         if given and (miner := authenticate(session, given.credentials)):
             return miner.uid
-    raise ConfigError("unauthorized", "The token (STEPJUDGE_TOKEN) is missing, wrong or revoked.")
+    raise ErrorCode.unauthorized("The token (STEPJUDGE_TOKEN) is missing, wrong or revoked.")
 
 
 MinerUid = Annotated[int, Depends(_miner)]
@@ -138,7 +138,7 @@ def diagnosis(store: Database, miner_uid: MinerUid, submission_id: str) -> views
     with store.reading() as session:
         found = find_submission(session, submission_id)
         if found.miner_uid != miner_uid:
-            raise ConfigError("not_yours", "Only its own miner can see a submission's diagnosis.")
+            raise ErrorCode.not_yours("Only its own miner can see a submission's diagnosis.")
         return submissions.diagnose(session, found)
 
 

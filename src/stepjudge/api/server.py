@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from stepjudge import paths
-from stepjudge.contract.errors import ConfigError, HostError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.store.database import open_database
 from stepjudge.store.transactions import Store
 
@@ -25,7 +25,7 @@ def listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         message = f"Can't listen on {host} port {port}: {error.strerror}."
-        raise ConfigError("invalid_option", message) from None
+        raise ErrorCode.invalid_option(message) from None
     # Connections inherit it. Without it a small reply waits 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     address = f"[{host}]" if ":" in host else host
@@ -65,7 +65,7 @@ def api_process(url: str | None, listener: socket.socket) -> Iterator[Callable[[
 
         def check() -> None:
             if child.poll() is not None:
-                raise HostError("judge_failed", f"The API ended with status {child.returncode}.")
+                raise ErrorCode.judge_failed(f"The API ended with status {child.returncode}.")
 
         try:
             yield check

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from stepjudge.contract import views
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.verdict import Verdict
 from stepjudge.contract.views import REJECTED, Status
 from stepjudge.store.models import Code, HostRecord, Judging, Submission
@@ -75,7 +75,7 @@ def evaluations(
 def code(session: Session, submission: Submission) -> views.CodeView:
     """After the host's fault it stays withheld, since its miner may submit it again."""
     if submission.status not in (Status.FINISHED, *REJECTED) and submission.score is None:
-        raise ConfigError("code_withheld", "The code is withheld until it has been judged.")
+        raise ErrorCode.code_withheld("The code is withheld until it has been judged.")
     text = session.get_one(Code, submission.code_hash).text
     return views.CodeView(code=text, code_hash=submission.code_hash)
 

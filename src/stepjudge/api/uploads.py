@@ -4,7 +4,7 @@ import asyncio
 
 from fastapi import Request
 
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode
 
 _UPLOAD_SECONDS = 60
 
@@ -19,5 +19,5 @@ async def read_body(request: Request, limit: int) -> bytes:
                 if len(body) > limit:
                     break
     except TimeoutError:
-        raise ConfigError("upload_timeout", "The upload took too long.") from None
+        raise ErrorCode.upload_timeout("The upload took too long.") from None
     return bytes(body)

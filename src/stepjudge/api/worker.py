@@ -8,7 +8,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from stepjudge.api.refusals import explain_refusals
 from stepjudge.api.uploads import read_body
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.source import MAX_SOURCE_BYTES
 from stepjudge.fleet.worker.jobs import Worker
 from stepjudge.fleet.worker.messages import Order, Progress, Receipt, WorkerHealth
@@ -24,7 +24,7 @@ def create_worker_app(worker: Worker, token: str) -> FastAPI:
 
     async def require_token(authorization: Authorization = None) -> None:
         if not hmac.compare_digest((authorization or "").encode(), f"Bearer {token}".encode()):
-            raise ConfigError("unauthorized", "The token (EVAL_AUTH_TOKEN) is missing or wrong.")
+            raise ErrorCode.unauthorized("The token (EVAL_AUTH_TOKEN) is missing or wrong.")
 
     @app.get("/health")
     async def health(authorization: Authorization = None) -> WorkerHealth:
@@ -36,7 +36,7 @@ def create_worker_app(worker: Worker, token: str) -> FastAPI:
     @app.post("/evaluate", status_code=202, dependencies=[Depends(require_token)])
     async def evaluate(request: Request) -> Receipt:
         if len(body := await read_body(request, _MAX_ORDER_BYTES)) > _MAX_ORDER_BYTES:
-            raise ConfigError("invalid_request", f"The body is over {_MAX_ORDER_BYTES:,} bytes.")
+            raise ErrorCode.invalid_request(f"The body is over {_MAX_ORDER_BYTES:,} bytes.")
         order = Order.parse(body)
         await run_in_threadpool(worker.post, order)
         return Receipt(job_id=order.job_id)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepjudge.benchmark.hub import fetching
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode, Failure
 
 BUILT_IN = "python-docs"
 _SUFFIXES = (".txt", ".text", ".md", ".json", ".jsonl", ".ndjson")
@@ -138,7 +138,7 @@ def _stream(name: str, split: str) -> Iterator[str]:
             "pip install datasets."
         ) from None
     repository, _, subset = name.partition(":")
-    with fetching("data set", name, "data_load_failed"):
+    with fetching("data set", name, ErrorCode.data_load_failed):
         records = datasets.load_dataset(repository, subset or None, split=split, streaming=True)
         for number, record in enumerate(records, 1):
             yield _text_of(record, f"{name}, record {number}")
@@ -153,5 +153,5 @@ def _text_of(record: object, where: str) -> str:
     return text
 
 
-def _bad(message: str) -> ConfigError:
-    return ConfigError("data_load_failed", message)
+def _bad(message: str) -> Failure:
+    return ErrorCode.data_load_failed(message)

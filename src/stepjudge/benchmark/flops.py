@@ -2,7 +2,7 @@
 
 import re
 
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.protocol.messages import Layout
 
 # Dense bf16 TFLOP/s. The first match counts, so variants come before their family.
@@ -34,15 +34,13 @@ def gpu_peak_tflops(gpu: str, configured: float | None) -> float:
     known = next((peak for name, peak in _GPU_PEAKS if re.search(name, gpu.upper())), None)
     if configured is None:
         if known is None:
-            raise ConfigError(
-                "invalid_hparams",
+            raise ErrorCode.invalid_hparams(
                 f"The peak of the GPU {gpu!r} is unknown. "
                 "Set mfu.gpu_peak_tflops to its dense bf16 TFLOP/s.",
             )
         return known
     if known is not None and abs(configured - known) > 0.05 * known:
-        raise ConfigError(
-            "invalid_hparams",
+        raise ErrorCode.invalid_hparams(
             f"mfu.gpu_peak_tflops is {configured:g}, but the GPU {gpu!r} peaks at {known:g}. "
             "Correct it or remove it.",
         )

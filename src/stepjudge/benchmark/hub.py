@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from stepjudge.contract.errors import ConfigError, Failure
+from stepjudge.contract.errors import ErrorCode, Failure
 
 
 @contextmanager
-def fetching(what: str, name: str, code: str) -> Iterator[None]:
+def fetching(what: str, name: str, code: ErrorCode) -> Iterator[None]:
     try:
         yield
     except Failure:
@@ -21,7 +21,7 @@ def fetching(what: str, name: str, code: str) -> Iterator[None]:
         else:
             first_line = str(error).strip().partition("\n")[0]
             advice = f"It is not a local path, and the hub gave: {first_line or repr(error)}"
-        raise ConfigError(code, f"Can't get the {what} {name!r}. {advice}") from error
+        raise code(f"Can't get the {what} {name!r}. {advice}") from error
 
 
 def _refused(error: BaseException | None) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stepjudge.benchmark.hub import fetching
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.hparams.settings import Hparams
 
 _CONFIG = "config.json"
@@ -33,12 +33,12 @@ def gather_model(hparams: Hparams, target: Path) -> None:
         try:
             config = dict(json.loads((folder / _CONFIG).read_bytes()))
         except (OSError, ValueError, TypeError) as error:
-            raise ConfigError(
-                "model_load_failed", f"Can't read {_CONFIG} of the model {name}: {error}"
+            raise ErrorCode.model_load_failed(
+                f"Can't read {_CONFIG} of the model {name}: {error}"
             ) from None
         weights = [file for file in _matching(folder, hparams) if file.name != _CONFIG]
         if hparams.benchmark_model_init == "pretrained" and not weights:
-            raise ConfigError("model_load_failed", f"The model {name} has no safetensors weights.")
+            raise ErrorCode.model_load_failed(f"The model {name} has no safetensors weights.")
         for file in weights:
             _place(file.resolve(), target / file.name)
     overrides = hparams.benchmark_model_config or {}
@@ -55,7 +55,7 @@ def _matching(folder: Path, hparams: Hparams) -> list[Path]:
 def _download(name: str, hparams: Hparams) -> Path:
     from huggingface_hub import hf_hub_download, snapshot_download
 
-    with fetching("model", name, "model_load_failed"):
+    with fetching("model", name, ErrorCode.model_load_failed):
         if hparams.benchmark_model_init == "pretrained":
             return Path(snapshot_download(name, allow_patterns=_patterns(hparams)))
         return Path(hf_hub_download(name, _CONFIG)).parent

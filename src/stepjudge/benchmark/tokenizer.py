@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stepjudge.benchmark.hub import fetching
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.paths import bundled
 
 FILE = "tokenizer.json"
@@ -31,14 +31,13 @@ def local_tokenizer(name: str, home: Path) -> Path | None:
     """The folder that holds a tokenizer, unless it has yet to be fetched."""
     if Path(name).is_absolute():
         if not (Path(name) / FILE).is_file():
-            raise ConfigError(
-                "data_load_failed",
+            raise ErrorCode.data_load_failed(
                 f"{name} has no {FILE}. Save the tokenizer there with save_pretrained(), "
                 "or set benchmark_tokenizer_name.",
             )
         return Path(name)
     if ".." in Path(name).parts:
-        raise ConfigError("data_load_failed", f"There is no tokenizer folder {name}.")
+        raise ErrorCode.data_load_failed(f"There is no tokenizer folder {name}.")
     folders = (bundled("tokenizers") / name, home / "tokenizers" / name)
     return next((folder for folder in folders if (folder / FILE).is_file()), None)
 
@@ -49,13 +48,11 @@ def find_tokenizer(name: str, home: Path) -> Path:
         return folder
     from transformers import AutoTokenizer
 
-    with fetching("tokenizer", name, "data_load_failed"):
+    with fetching("tokenizer", name, ErrorCode.data_load_failed):
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     # From a model's config alone, transformers builds one that has only its special tokens.
     if not tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys():
-        raise ConfigError(
-            "data_load_failed", f"{name} has no tokenizer. Set benchmark_tokenizer_name."
-        )
+        raise ErrorCode.data_load_failed(f"{name} has no tokenizer. Set benchmark_tokenizer_name.")
     saved = home / "tokenizers" / name
     saved.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=saved) as draft:
@@ -74,8 +71,8 @@ def load_tokenizer(folder: Path) -> Tokenizer:
         settings = folder / "tokenizer_config.json"
         end = json.loads(settings.read_bytes()).get("eos_token") if settings.exists() else None
     except Exception as error:  # The library raises nothing narrower.
-        raise ConfigError(
-            "data_load_failed", f"Can't read the tokenizer in {folder}: {error}"
+        raise ErrorCode.data_load_failed(
+            f"Can't read the tokenizer in {folder}: {error}"
         ) from error
     backend.no_truncation()
     backend.no_padding()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stepjudge.cli import common
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ConfigError, ErrorCode
 
 if TYPE_CHECKING:
     from stepjudge.judge.calibrate import Run
@@ -29,7 +29,7 @@ def calibrate(
         settings = common.read_hparams(hparams, num_gpus)
         if settings.ranks % dp_size:
             message = f"--dp-size {dp_size} does not divide the {settings.ranks} ranks."
-            raise ConfigError("invalid_option", message)
+            raise ErrorCode.invalid_option(message)
         benchmark = prepare_benchmark(settings, sandbox, common.say)
         names = [str(settings.benchmark_master_seed + index) for index in range(seeds)]
         runs = list(calibration.calibrate(benchmark, names, dp_size, on_phase))

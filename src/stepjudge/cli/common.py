@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stepjudge import paths
-from stepjudge.contract.errors import ConfigError, Failure, HostError
+from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.contract.text import plain
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def reporting(as_json: bool = False) -> Iterator[None]:
         except BrokenPipeError:
             raise
         except OSError as error:
-            raise HostError("judge_failed", str(error)) from error
+            raise ErrorCode.judge_failed(str(error)) from error
     except Failure as failure:
         if as_json:
             from stepjudge.contract.verdict import Verdict
@@ -88,7 +88,7 @@ def read_hparams(name: str, ranks: int | None = None, link: str | None = None) -
     try:
         Link.parse("unthrottled" if link is None else link)
     except ValueError as error:
-        raise ConfigError("invalid_option", f"--link: {error}.") from None
+        raise ErrorCode.invalid_option(f"--link: {error}.") from None
     hparams = load_hparams(name, ranks=ranks, link=link)
     if unused := list(unused_keys(hparams)):
         say(f"Note: these hparams have no effect in stepjudge: {', '.join(unused)}.")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from stepjudge.cli import common
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.text import plain
 from stepjudge.paths import bundled
 
@@ -29,4 +29,4 @@ def examples(
             raise
         except OSError as error:
             message = f"Can't write to {error.filename or folder}: {error.strerror}."
-            raise ConfigError("invalid_option", message) from None
+            raise ErrorCode.invalid_option(message) from None

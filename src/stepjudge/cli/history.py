@@ -7,7 +7,7 @@ import typer
 
 from stepjudge import paths
 from stepjudge.cli import common
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode
 
 if TYPE_CHECKING:
     from stepjudge.store.models import LocalRun
@@ -35,7 +35,7 @@ def history(
             if number is None:
                 _print_list(recent_runs(engine, limit), as_json)
             elif (run := find_run(engine, number)) is None:
-                raise ConfigError("invalid_option", f"There is no run {number}.")
+                raise ErrorCode.invalid_option(f"There is no run {number}.")
             elif as_json:
                 print(json.dumps(_fields(run)))
             else:

@@ -6,7 +6,7 @@ import typer
 
 from stepjudge import paths
 from stepjudge.cli import common
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode
 
 if TYPE_CHECKING:
     from stepjudge.protocol.messages import Mode
@@ -83,5 +83,5 @@ def run(
 def _mode(profile: bool, rehearse: bool) -> "Mode":
     if profile and rehearse:
         message = "A rehearsal's times mean nothing, so --rehearse can't go with --profile."
-        raise ConfigError("invalid_option", message)
+        raise ErrorCode.invalid_option(message)
     return "profile" if profile else "rehearse" if rehearse else "score"

@@ -8,7 +8,7 @@ import typer
 
 from stepjudge import paths
 from stepjudge.cli import common
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.paths import locked
 
 
@@ -58,4 +58,4 @@ def serve(
 
 
 def _refuse_second_daemon() -> None:
-    raise ConfigError("invalid_option", "A daemon is already running with this STEPJUDGE_HOME.")
+    raise ErrorCode.invalid_option("A daemon is already running with this STEPJUDGE_HOME.")

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import typer
 
 from stepjudge.cli import common
-from stepjudge.contract.errors import ConfigError, HostError, Owner
+from stepjudge.contract.errors import ErrorCode, HostError, Owner
 from stepjudge.contract.text import plain
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def _client(url: str) -> "Client":
     from stepjudge.client import Client
 
     if not (token := os.environ.get("STEPJUDGE_TOKEN")):
-        raise ConfigError("unauthorized", "Set STEPJUDGE_TOKEN to the token from the operator.")
+        raise ErrorCode.unauthorized("Set STEPJUDGE_TOKEN to the token from the operator.")
     return Client(url, token)
 
 

@@ -1,8 +1,9 @@
-"""Where a run's bytes and seconds went. It is reported from inside, so it never decides a score."""
+"""Where a run's bytes and seconds went. None of it decides a score."""
 
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
+from typing_extensions import TypedDict
 
 SpanKind = Literal["compute", "communication", "idle"]
 
@@ -18,6 +19,15 @@ class LedgerRow(BaseModel):
     """The least that this rank must send for them."""
     wait_seconds: float | None
     """On CUDA only a profile has it."""
+
+
+class Communication(TypedDict, total=False):
+    """A key is absent if the run didn't come that far, and null if nothing could count it."""
+
+    bytes_per_second: float
+    link_bytes: int | None
+    nvlink_bytes: int | None
+    ledger: list[LedgerRow]
 
 
 class Span(NamedTuple):

@@ -7,7 +7,7 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from stepjudge.contract.errors import ConfigError, SubmissionError
+from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.contract.text import one_line
 
 MAX_SOURCE_BYTES = 500_000
@@ -40,8 +40,7 @@ def read_source(path: Path) -> Source:
             data = file.read(MAX_SOURCE_BYTES + 1)
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", None) or error
-        raise ConfigError(
-            "no_file",
+        raise ErrorCode.no_file(
             f"{one_line(str(path), 300)}: {why}. Give the path of a readable Python file.",
         ) from None
     return decode_source(path.name, data)
@@ -50,24 +49,28 @@ def read_source(path: Path) -> Source:
 def decode_source(name: str, data: bytes) -> Source:
     name = one_line(PurePath(name).name, 120) or "train.py"
     if len(data) > MAX_SOURCE_BYTES:
-        raise SubmissionError(
-            "code_too_large",
+        raise ErrorCode.code_too_large(
             f"{name}: the file is over the limit of {MAX_SOURCE_BYTES:,} bytes. "
             "Remove embedded data and unused code.",
         )
     text = _decode(name, data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
     if not text.strip():
-        raise SubmissionError(
-            "no_code", f"{name}: the file is empty. `stepjudge examples DIR` writes starter files."
+        raise ErrorCode.no_code(
+            f"{name}: the file is empty. `stepjudge examples DIR` writes starter files."
         )
     return Source(name, text)
 
 
 def _decode(name: str, data: bytes) -> str:
-    def undecodable(offset: int, reason: str) -> SubmissionError:
+    def undecodable(offset: int, reason: str) -> Failure:
         line = data.count(b"\n", 0, offset) + 1
-        finding = {"code": "syntax_error", "line": line, "name": "encoding", "reason": reason}
-        return SubmissionError("syntax_error", f"{name}:{line}: {reason}", findings=[finding])
+        finding = {
+            "code": ErrorCode.syntax_error,
+            "line": line,
+            "name": "encoding",
+            "reason": reason,
+        }
+        return ErrorCode.syntax_error(f"{name}:{line}: {reason}", findings=[finding])
 
     if data.startswith(_WIDE_BOMS) or _is_wide_ascii(data[:16]):
         raise undecodable(0, "the file is UTF-16 or UTF-32, not UTF-8. Save it as UTF-8.")

@@ -1,12 +1,12 @@
 """One evaluation's output."""
 
 import math
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, computed_field
 
 from stepjudge.contract.errors import Failure, Owner
-from stepjudge.contract.profile import LedgerRow, Profile
+from stepjudge.contract.profile import Communication, LedgerRow, Profile
 from stepjudge.contract.text import plain
 from stepjudge.protocol.messages import Mode
 
@@ -55,7 +55,7 @@ class Diagnostics(BaseModel):
     phases: dict[str, float] = Field(default_factory=dict)
     """Seconds. `steps` and `handover` are the timed section."""
     handover_share: float | None = None
-    communication: dict[str, Any] = Field(default_factory=dict)
+    communication: Communication = Field(default_factory=Communication)
     notices: list[str] = Field(default_factory=list)
     flags: list[str] = Field(default_factory=list)
     """What the operator should look into. A flag never rejects."""
@@ -70,7 +70,7 @@ class Diagnostics(BaseModel):
 
     @property
     def ledger(self) -> list[LedgerRow]:
-        return [LedgerRow.model_validate(row) for row in self.communication.get("ledger", [])]
+        return self.communication.get("ledger", [])
 
 
 class Verdict(BaseModel):

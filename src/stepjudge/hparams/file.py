@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.hparams.settings import Hparams, Settings
 from stepjudge.paths import bundled
 
@@ -31,16 +31,16 @@ def load_hparams(name: str, *, ranks: int | None = None, link: str | None = None
             path.read_bytes(), object_pairs_hook=_without_duplicates, parse_constant=_no_constant
         )
     except OSError as error:
-        raise ConfigError("invalid_hparams", f"Can't read {path}: {error.strerror}.") from None
+        raise ErrorCode.invalid_hparams(f"Can't read {path}: {error.strerror}.") from None
     except json.JSONDecodeError as error:
-        raise ConfigError("invalid_hparams", _explain_syntax(path.name, error)) from None
+        raise ErrorCode.invalid_hparams(_explain_syntax(path.name, error)) from None
     except UnicodeError:
         message = f"{path.name} is not UTF-8 text. Save it as UTF-8."
-        raise ConfigError("invalid_hparams", message) from None
+        raise ErrorCode.invalid_hparams(message) from None
     except (ValueError, RecursionError) as error:
-        raise ConfigError("invalid_hparams", f"{path.name} is not valid JSON: {error}.") from None
+        raise ErrorCode.invalid_hparams(f"{path.name} is not valid JSON: {error}.") from None
     if not isinstance(values, dict):
-        raise ConfigError("invalid_hparams", f"{path.name} must hold one JSON object.")
+        raise ErrorCode.invalid_hparams(f"{path.name} must hold one JSON object.")
     for key in _PATH_KEYS:
         if isinstance(value := values.get(key), str) and value:
             values[key] = _beside(path, value)
@@ -60,7 +60,7 @@ def parse_hparams(values: dict[str, Any], origin: str) -> Hparams:
         return Hparams.model_validate_json(json.dumps(complete))
     except ValidationError as error:
         lines = [f"{origin}: {_explain(problem)}" for problem in error.errors()]
-        raise ConfigError("invalid_hparams", "\n".join(lines)) from None
+        raise ErrorCode.invalid_hparams("\n".join(lines)) from None
 
 
 def unused_keys(settings: Settings, prefix: str = "") -> Iterator[str]:
@@ -87,8 +87,7 @@ def _locate(name: str) -> Path:
         return known[name]
     if os.path.lexists(name):  # Unlike Path.exists, this never raises.
         return Path(name)
-    raise ConfigError(
-        "invalid_hparams",
+    raise ErrorCode.invalid_hparams(
         f"There is no hparams file {name!r}. Give a path, or one of: {', '.join(sorted(known))}.",
     )
 

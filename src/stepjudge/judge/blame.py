@@ -9,7 +9,7 @@ import signal
 from dataclasses import dataclass
 from typing import Any
 
-from stepjudge.contract.errors import ConfigError, Failure, HostError, SubmissionError
+from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.contract.text import plain
 from stepjudge.protocol.messages import Crash
 from stepjudge.sandbox.base import Breach
@@ -24,7 +24,7 @@ class Activity:
     """What the ranks were asked to do."""
 
     during: str
-    code: str
+    code: ErrorCode
     """For a failure that has no better one."""
     submission: str | None = None
     """The file's name, once it is inside."""
@@ -34,14 +34,14 @@ class Activity:
         summary = plain(crash.summary, 2000)
         details = {"rank": rank, "line": crash.line, "traceback": plain(crash.traceback, 20000)}
         if self.submission is None and crash.cause == "model":
-            return ConfigError("model_load_failed", f"The benchmark's model is unusable: {summary}")
+            return ErrorCode.model_load_failed(f"The benchmark's model is unusable: {summary}")
         if self.submission is None and crash.cause == "no_gpu":
-            return ConfigError("no_gpu", summary)
+            return ErrorCode.no_gpu(summary)
         place = f"{self.submission}:{crash.line}: " if self.submission and crash.line else ""
         if self.rehearsal and crash.cause == "needs_gpu":  # A rehearsal has no score to protect.
             message = f"{place}this needs a GPU, and a rehearsal has no stand-in for it: {summary}"
             advice = "That says nothing against the file. Judge it on a GPU."
-            return ConfigError("cannot_rehearse", f"{message}\n{advice}", **details)
+            return ErrorCode.cannot_rehearse(f"{message}\n{advice}", **details)
         message = f"{place}{_who(rank)} failed {self.during}: {summary}"
         if _USES_OPTIMIZER.search(summary):
             message += "\nThe optimizer argument is always None. Create AdamW in inner_steps."
@@ -54,7 +54,7 @@ class Activity:
         if crash.cause == "scratch_full":
             message += "\nThe sandbox's /tmp or /dev/shm is full."
         specific = crash.cause in ("out_of_memory", "scratch_full", "invalid_return_type")
-        return self._failure(crash.cause if specific else None, message, **details)
+        return self._failure(ErrorCode[crash.cause] if specific else None, message, **details)
 
     def ended(self, rank: int | None, status: int | None, output: str) -> Failure:
         if status is None:
@@ -70,7 +70,7 @@ class Activity:
 
     def garbled(self, rank: int | None, what: str) -> Failure:
         message = f"{_who(rank)} sent the judge {what} {self.during}."
-        return self._failure("protocol_violation", message, rank=rank)
+        return self._failure(ErrorCode.protocol_violation, message, rank=rank)
 
     def breached(self, breach: Breach) -> Failure:
         return self._failure(breach.code, f"{breach.message.removesuffix('.')} {self.during}.")
@@ -78,16 +78,14 @@ class Activity:
     def timed_out(self, ranks: list[int], limit: str) -> Failure:
         late = f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}" if ranks else _who(None)
         return self._failure(
-            "timeout", f"Time ran out {self.during} ({limit}), waiting for {late}."
+            ErrorCode.timeout, f"Time ran out {self.during} ({limit}), waiting for {late}."
         )
 
     def deadlocked(self, diagnosis: str) -> Failure:
-        return self._failure("deadlock", f"No rank can go on {self.during}.\n{diagnosis}")
+        return self._failure(ErrorCode.deadlock, f"No rank can go on {self.during}.\n{diagnosis}")
 
-    def _failure(self, code: str | None, message: str, **details: Any) -> Failure:
-        if self.submission is None:
-            return HostError(self.code, message, **details)
-        return SubmissionError(code or self.code, message, **details)
+    def _failure(self, code: ErrorCode | None, message: str, **details: Any) -> Failure:
+        return (code if code and self.submission else self.code)(message, **details)
 
 
 def _who(rank: int | None) -> str:

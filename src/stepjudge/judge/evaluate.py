@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stepjudge import paths
 from stepjudge.benchmark.assets import prepare_assets
-from stepjudge.contract.errors import Failure, HostError
+from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.contract.job import Job
 from stepjudge.contract.source import Source
 from stepjudge.contract.verdict import Diagnostics, Verdict
@@ -52,7 +52,7 @@ def evaluate(
         return verdict.failed(failure)
     except Exception as error:
         message = f"The judge failed: {type(error).__name__}: {error}"
-        return verdict.failed(HostError("judge_failed", message, traceback=traceback.format_exc()))
+        return verdict.failed(ErrorCode.judge_failed(message, traceback=traceback.format_exc()))
     verdict.success = True
     return verdict
 
@@ -145,7 +145,9 @@ def _started(
             if len(session.ranks) > 1:
                 rate = session.ask_all(MeasureLink(), Rate)[0]
                 notes.communication["bytes_per_second"] = rate.per_second
-            session.activity = Activity("in the test of stepjudge's own hooks", "judge_failed")
+            session.activity = Activity(
+                "in the test of stepjudge's own hooks", ErrorCode.judge_failed
+            )
             hooks = InstallHooks(mode=notes.mode)
             session.ask({r: (hooks, [journals.descriptors[r]]) for r in session.ranks}, Done)
             session.activity = Activity("while starting", benchmark.sandbox.failure_code)

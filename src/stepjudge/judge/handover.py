@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stepjudge.contract.errors import SubmissionError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.protocol.messages import ITEM_SIZE, LOGITS, Layout, Logits, Offer, Piece, Task
 from stepjudge.static_check.strategy import Strategy
 
@@ -38,12 +38,12 @@ def plan_handover(offers: Sequence[Offer], layout: Layout, task: Task, strategy:
     source, logits = _logits_source(offers, strategy, row)
     pieces = [*_logit_pieces(offers, logits, row), *_state_pieces(offers, layout)]
     if (loss := offers[source].final_loss) is None:
-        raise SubmissionError(
-            "loss_mismatch", f"Rank {source} returned final_logits, so it must return final_loss."
+        raise ErrorCode.loss_mismatch(
+            f"Rank {source} returned final_logits, so it must return final_loss."
         )
     tokens = next((o.total_tokens for o in offers if o.total_tokens is not None), None)
     if tokens is None:
-        raise SubmissionError("token_count_mismatch", "No rank returned total_tokens.")
+        raise ErrorCode.token_count_mismatch("No rank returned total_tokens.")
     slots, size = [], 0
     for rank, piece in pieces:
         slots.append(Slot(rank, piece, size))
@@ -64,12 +64,11 @@ def _logits_source(
     candidates = [pair for pair in given if len(pair[1].shape) == 3]
     candidates += [pair for pair in given if max(pair[1].shape, default=1) > 1]
     if not candidates:
-        raise SubmissionError("missing_logits", f"No rank of replica 0 gave logits. {expected}")
+        raise ErrorCode.missing_logits(f"No rank of replica 0 gave logits. {expected}")
     rank, logits = candidates[0]
     if logits.shape[1:] != row:
         cut = len(logits.shape) == 3 and logits.shape[1] < row[0]
-        raise SubmissionError(
-            "sequence_truncation" if cut else "invalid_logits_shape",
+        raise (ErrorCode.sequence_truncation if cut else ErrorCode.invalid_logits_shape)(
             f"Rank {rank}'s final_logits has shape {list(logits.shape)}. {expected}",
         )
     return rank, logits
@@ -83,8 +82,7 @@ def _logit_pieces(
         piece = offer.logits.last_row if offer.logits and rank in source.ranks else None
         if piece:
             if piece.name != LOGITS or not _fits(piece, row):
-                raise SubmissionError(
-                    "invalid_logits_shape",
+                raise ErrorCode.invalid_logits_shape(
                     f"Rank {rank}'s shard of final_logits is not part of a {list(row)} row.",
                 )
             pieces.setdefault(piece, rank)
@@ -99,23 +97,19 @@ def _state_pieces(offers: Sequence[Offer], layout: Layout) -> list[tuple[int, Pi
         held = held[:1]
     pieces = [(rank, piece) for rank, own in enumerate(held) for piece in own]
     if not pieces:
-        raise SubmissionError(
-            "missing_final_state",
+        raise ErrorCode.missing_final_state(
             "No rank returned any weights. final_state takes Hugging Face's keys, "
             f"such as {layout.weights[0].name}.",
         )
     for rank, piece in pieces:
         if not _fits(piece, shape := known[piece.name].shape):
-            raise SubmissionError(
-                "invalid_final_state_shape",
+            raise ErrorCode.invalid_final_state_shape(
                 f"Rank {rank}'s {piece.name} has shape {list(piece.whole)}, and must fit "
                 f"{list(shape)}. Return a weight whole, or as a DTensor.",
             )
     given = {known[piece.name].name for _, piece in pieces}
     if missing := [weight.name for weight in layout.weights if weight.name not in given]:
-        raise SubmissionError(
-            "incomplete_final_state", f"No rank's final_state has {list_names(missing)}."
-        )
+        raise ErrorCode.incomplete_final_state(f"No rank's final_state has {list_names(missing)}.")
     return pieces
 
 

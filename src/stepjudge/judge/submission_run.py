@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stepjudge.contract.errors import SubmissionError
+from stepjudge.contract.errors import ErrorCode, SubmissionError
 from stepjudge.contract.job import Job, derive_seed
 from stepjudge.judge.blame import Activity
 from stepjudge.judge.buffers import Buffer
@@ -58,7 +58,7 @@ class SubmissionRun:
         self.session.ask_all(Load(seed=seed, decoy=True), Done)
         shape = (self.strategy.dp_size, WARMUP_STEPS, task.batch_size, task.sequence_length)
         decoys = np.random.default_rng(seed).integers(self.layout.vocab_size, size=shape)
-        self._enter("in the warm-up", "warmup_failed")
+        self._enter("in the warm-up", ErrorCode.warmup_failed)
         self.session.deadline = Deadline(self.job.hparams.eval_timeout, "eval_timeout")
         sandbox, on_gpu = self.session.sandbox, task.device == "cuda"
         # Otherwise NCCL goes through shared memory or NVLink, which the kernel doesn't count.
@@ -76,7 +76,7 @@ class SubmissionRun:
         self.result.reserve(size)
 
     def load_weights(self) -> None:
-        self._enter("while loading the real weights", "execution_failed")
+        self._enter("while loading the real weights", ErrorCode.execution_failed)
         overall = self.session.deadline
         self.session.deadline = Deadline(self.job.hparams.ready_timeout, "ready_timeout")
         self.session.ask_all(Load(seed=derive_seed(self.job.seed, "weights")), Done)
@@ -85,7 +85,7 @@ class SubmissionRun:
     def timed_steps(self, batches: NDArray[np.int64]) -> tuple[Plan, Timing]:
         """The clock runs from before the first batch goes in until the result is sealed."""
         session = self.session
-        self._enter("in the timed steps", "execution_failed")
+        self._enter("in the timed steps", ErrorCode.execution_failed)
         with ExitStack() as stack:
             orders = self._orders(Go(), batches, stack)
             start = time.perf_counter()
@@ -96,7 +96,7 @@ class SubmissionRun:
         return plan, Timing(returned - start, stop - returned)
 
     def _hand_over(self, offers: list[Offer]) -> Plan:
-        self._enter("while handing over the result", "execution_failed")
+        self._enter("while handing over the result", ErrorCode.execution_failed)
         self.session.diagnose = None
         plan = plan_handover(offers, self.layout, self.task, self.strategy)
         self.result.reserve(plan.size)
@@ -107,12 +107,12 @@ class SubmissionRun:
         try:
             self.result.seal()
         except OSError:
-            raise SubmissionError(
-                "protocol_violation", "A rank kept a way to change its result after the handover."
+            raise ErrorCode.protocol_violation(
+                "A rank kept a way to change its result after the handover."
             ) from None
         return plan
 
-    def _enter(self, during: str, code: str) -> None:
+    def _enter(self, during: str, code: ErrorCode) -> None:
         self.session.activity = Activity(
             during, code, self.job.source.name, self.job.mode == "rehearse"
         )

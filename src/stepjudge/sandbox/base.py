@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.hparams.link import Link
 from stepjudge.hparams.settings import Resources
 from stepjudge.protocol.messages import Device
@@ -39,7 +40,7 @@ class Spec:
 class Breach:
     """A limit that the program went over, as seen from outside."""
 
-    code: str
+    code: ErrorCode
     message: str
 
 
@@ -86,7 +87,9 @@ class SandboxInstance(ABC):
     def breach(self) -> Breach | None:
         """Called several times a second, so it must be cheap."""
         if self.output.size > (limit := self.spec.resources.output_limit):
-            return Breach("output_limit", f"The ranks printed more than {show_size(limit)}.")
+            return Breach(
+                ErrorCode.output_limit, f"The ranks printed more than {show_size(limit)}."
+            )
         return None
 
     def autopsy(self) -> Breach | None:
@@ -97,7 +100,7 @@ class SandboxInstance(ABC):
 class Sandbox(ABC):
     name: ClassVar[str]
     isolates: ClassVar[bool] = True
-    failure_code: ClassVar[str] = "sandbox_failed"
+    failure_code: ClassVar[ErrorCode] = ErrorCode.sandbox_failed
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -127,12 +130,16 @@ class Sandbox(ABC):
 
 def out_of_memory(resources: Resources) -> Breach:
     limit = show_size(resources.memory_limit)
-    return Breach("out_of_memory", f"The ranks together used more than {limit} of host memory.")
+    return Breach(
+        ErrorCode.out_of_memory, f"The ranks together used more than {limit} of host memory."
+    )
 
 
 def too_many_processes(resources: Resources) -> Breach:
     limit = resources.process_limit
-    return Breach("process_limit", f"The ranks started more than {limit} processes and threads.")
+    return Breach(
+        ErrorCode.process_limit, f"The ranks started more than {limit} processes and threads."
+    )
 
 
 def show_size(size: int) -> str:

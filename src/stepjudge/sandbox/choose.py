@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from stepjudge.contract.errors import ConfigError, HostError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.hparams.link import UNTHROTTLED, Link
 from stepjudge.protocol.messages import Device
 from stepjudge.sandbox.base import Sandbox
@@ -18,7 +18,7 @@ def choose_sandbox(name: str, device: Device, notify: Callable[[str], None]) -> 
     candidates = [kind(device) for kind in SANDBOXES if name in ("auto", kind.name)]
     if not candidates:
         names = ", ".join(kind.name for kind in SANDBOXES)
-        raise ConfigError("invalid_option", f"There is no sandbox {name!r}. Use auto, {names}.")
+        raise ErrorCode.invalid_option(f"There is no sandbox {name!r}. Use auto, {names}.")
     obstacles = []
     for sandbox in candidates:
         if obstacle := sandbox.obstacle():
@@ -30,7 +30,7 @@ def choose_sandbox(name: str, device: Device, notify: Callable[[str], None]) -> 
             warning = "The process sandbox has no isolation: run only files that you trust."
             notify(" ".join([warning, *obstacles]))
         return sandbox
-    raise HostError(candidates[0].failure_code, " ".join(obstacles))
+    raise candidates[0].failure_code(" ".join(obstacles))
 
 
 def choose_link(sandbox: Sandbox, wanted: Link, notify: Callable[[str], None]) -> Link:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from stepjudge import paths
-from stepjudge.contract.errors import HostError
+from stepjudge.contract.errors import ErrorCode, HostError
 from stepjudge.hparams.link import Link
 from stepjudge.protocol.messages import Device
 from stepjudge.sandbox import base, image, network
@@ -29,7 +29,7 @@ _CONFINED = {
 
 class DockerSandbox(Sandbox):
     name = "docker"
-    failure_code = "docker_failed"
+    failure_code = ErrorCode.docker_failed
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
@@ -131,7 +131,7 @@ class _Container(SandboxInstance):
         )
         actions = {event["Action"] for event in events}
         if "kill" in actions:
-            raise HostError("docker_failed", "The container was stopped from outside in mid-run.")
+            raise ErrorCode.docker_failed("The container was stopped from outside in mid-run.")
         if "oom" in actions:
             return base.out_of_memory(self.spec.resources)
         with suppress(HostError):  # The container may have just ended. The engine has not.
@@ -203,7 +203,7 @@ def _shape(
         engine.call("start tc", lambda api: api.start(shaper))
         if status := engine.call("run tc", lambda api: api.wait(shaper))["StatusCode"]:
             message = f"tc exited with status {status}. The kernel needs sch_tbf."
-            raise HostError("docker_failed", message)
+            raise ErrorCode.docker_failed(message)
     finally:
         _remove(engine, shaper)
 

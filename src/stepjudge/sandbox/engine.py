@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from stepjudge.contract.errors import HostError
+from stepjudge.contract.errors import ErrorCode, Failure
 
 T = TypeVar("T")
 
@@ -59,5 +59,5 @@ class Engine:
             ) from error
 
 
-def _failed(message: str) -> HostError:
-    return HostError("docker_failed", f"{message.rstrip('. ')}.")
+def _failed(message: str) -> Failure:
+    return ErrorCode.docker_failed(f"{message.rstrip('. ')}.")

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from stepjudge.contract.errors import ConfigError, HostError, SubmissionError
+from stepjudge.contract.errors import ErrorCode, SubmissionError
 from stepjudge.hparams.settings import Hparams
 
 IDLE_SECONDS = 30.0
@@ -34,7 +34,7 @@ class Gpus:
         ids = hparams.docker.gpu_ids or tuple(visible)
         if 0 < len(ids) < count:
             message = f"This benchmark needs {count} GPUs, and is given only {', '.join(ids)}."
-            raise ConfigError("no_gpu", message)
+            raise ErrorCode.no_gpu(message)
         return cls(count, ids[:count])
 
     def selected(self) -> list[str]:
@@ -66,8 +66,7 @@ class Gpus:
             self._wait_until_idle()
             errors = self.memory_errors()
         except NoReading as reason:
-            raise ConfigError(
-                "no_gpu",
+            raise ErrorCode.no_gpu(
                 f"This benchmark needs NVIDIA GPUs, and {reason}. Install the driver, "
                 "or use --hparams cpu.",
             ) from None
@@ -76,7 +75,7 @@ class Gpus:
         except SubmissionError:
             with suppress(NoReading):
                 if self.memory_errors() > errors:
-                    raise HostError("gpu_failed", "A GPU's memory failed in mid-run.") from None
+                    raise ErrorCode.gpu_failed("A GPU's memory failed in mid-run.") from None
             raise
 
     def busy(self) -> list[str]:
@@ -97,7 +96,7 @@ class Gpus:
         deadline = time.monotonic() + IDLE_SECONDS
         while busy := self.busy():
             if time.monotonic() >= deadline:
-                raise HostError("gpu_busy", f"A timed run needs idle GPUs: {'; '.join(busy)}.")
+                raise ErrorCode.gpu_busy(f"A timed run needs idle GPUs: {'; '.join(busy)}.")
             time.sleep(0.5)
 
     def nvlink_bytes(self) -> int:
@@ -120,7 +119,7 @@ class Gpus:
             finally:
                 nvml.nvmlShutdown()
         except nvml.NVMLError_GpuIsLost:
-            raise HostError("gpu_failed", "A GPU has fallen off the bus. Reset it.") from None
+            raise ErrorCode.gpu_failed("A GPU has fallen off the bus. Reset it.") from None
         except nvml.NVMLError as error:
             raise NoReading(f"NVML says: {error}") from None
 
@@ -129,5 +128,5 @@ def _handle(nvml: Any, name: str) -> Any:
     if not name.isdigit():
         return nvml.nvmlDeviceGetHandleByUUID(name)
     if int(name) >= (count := nvml.nvmlDeviceGetCount()):
-        raise ConfigError("no_gpu", f"There is no GPU {name}: this host has {count}.")
+        raise ErrorCode.no_gpu(f"There is no GPU {name}: this host has {count}.")
     return nvml.nvmlDeviceGetHandleByIndex(int(name))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
-from stepjudge.contract.errors import ConfigError, HostError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.paths import PACKAGE, bundled
 from stepjudge.protocol.messages import Device
 from stepjudge.sandbox.engine import Engine
@@ -55,8 +55,8 @@ def find_image(engine: Engine, device: Device) -> tuple[str, str]:
         if image["Labels"].get(_CONTENT) == content:
             return image["Id"], (image.get("RepoTags") or ["untagged"])[0]
     state = "is stale: it was built from other code" if images else "has not been built"
-    raise HostError(
-        "docker_failed", f"The {device} image {state}. Run `stepjudge build --device {device}`."
+    raise ErrorCode.docker_failed(
+        f"The {device} image {state}. Run `stepjudge build --device {device}`."
     )
 
 
@@ -64,11 +64,10 @@ def build_arguments(device: Device, base: str | None, flash_attn: str | None) ->
     if flash_attn is None:
         return {"BASE": base or _BASE, "DEVICE": device}
     if device != "cuda":
-        raise ConfigError("invalid_option", "--flash-attn needs --device cuda.")
+        raise ErrorCode.invalid_option("--flash-attn needs --device cuda.")
     architectures = flash_attn.replace(",", " ").replace(";", " ").split()
     if not architectures or not set(architectures) <= set(_ARCHITECTURES):
-        raise ConfigError(
-            "invalid_option",
+        raise ErrorCode.invalid_option(
             f"--flash-attn takes architectures from {', '.join(_ARCHITECTURES)}, not "
             f"{flash_attn!r}. An A100 is 80, an H100 is 90, and both are 80,90.",
         )
@@ -91,7 +90,7 @@ def build_image(
     arguments = build_arguments(device, base, flash_attn)
     extra = sorted(wheels.glob("*.whl")) if wheels else []
     if wheels and not extra:
-        raise ConfigError("invalid_option", f"--wheels: there are no wheels in {wheels}.")
+        raise ErrorCode.invalid_option(f"--wheels: there are no wheels in {wheels}.")
     content = content_hash()
     inputs = repr((content, arguments, [wheel.name for wheel in extra]))
     tag = f"stepjudge-{device}:{hashlib.sha256(inputs.encode()).hexdigest()[:16]}"
@@ -112,7 +111,7 @@ def build_image(
         )
     while event := engine.call("build", lambda api: next(events, None), seconds=_SILENT_SECONDS):
         if "error" in event:
-            raise HostError("docker_failed", f"The build failed: {event['error']}")
+            raise ErrorCode.docker_failed(f"The build failed: {event['error']}")
         if not event.get("progress") and (line := event.get("stream") or event.get("status", "")):
             show(line.rstrip())
     return tag

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from stepjudge.contract.errors import HostError
+from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.hparams.link import Link
 from stepjudge.paths import PACKAGE
 from stepjudge.sandbox import network
@@ -112,9 +112,8 @@ class LocalInstance(SandboxInstance):
         self.output.wait(5)
 
 
-def stuck(pid: int) -> HostError:
-    return HostError(
-        "sandbox_failed",
+def stuck(pid: int) -> Failure:
+    return ErrorCode.sandbox_failed(
         f"The sandbox (process {pid}) is still there {DYING_SECONDS} s after it was killed. "
         "A driver or a file system is stuck.",
     )

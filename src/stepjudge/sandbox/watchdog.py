@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.hparams.settings import Resources
 from stepjudge.sandbox.base import Breach, out_of_memory, too_many_processes
 
@@ -32,7 +33,9 @@ def inspect(root: Path, resources: Resources) -> Breach | None:
         return too_many_processes(resources)
     descriptors = list(islice(_descriptors(processes), _MOST_DESCRIPTORS + 1))
     if len(descriptors) > _MOST_DESCRIPTORS:  # Looking at more would stall the judge.
-        return Breach("process_limit", f"The ranks opened more than {_MOST_DESCRIPTORS:,} files.")
+        return Breach(
+            ErrorCode.process_limit, f"The ranks opened more than {_MOST_DESCRIPTORS:,} files."
+        )
     files += _memory_files(descriptors)
     if files + 1024 * _total(statuses, "RssAnon|RssShmem") <= resources.memory_limit:
         return None

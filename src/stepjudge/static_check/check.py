@@ -6,6 +6,7 @@ This is fast feedback, not the security boundary: when in doubt, a file passes.
 import ast
 from typing import TYPE_CHECKING
 
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.source import Source
 from stepjudge.contract.text import one_line
 from stepjudge.static_check.findings import Finding, refusal
@@ -86,4 +87,4 @@ def _call_problem(function: ast.FunctionDef | ast.AsyncFunctionDef) -> str:
 
 def _finding(line: int, problem: str) -> Finding:
     reason = f"inner_steps {problem}. Write {_SIGNATURE}."
-    return Finding("missing_inner_steps", line, "inner_steps", reason)
+    return Finding(ErrorCode.missing_inner_steps, line, "inner_steps", reason)

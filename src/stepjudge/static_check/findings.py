@@ -3,11 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
-from stepjudge.contract.errors import SubmissionError
+from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.contract.text import one_line
-
-CODES = ("syntax_error", "missing_inner_steps", "invalid_strategy", "policy_violation")
-"""Most basic first."""
 
 MAX_SHOWN = 30
 MAX_STORED = 1000
@@ -15,9 +12,7 @@ MAX_STORED = 1000
 
 @dataclass(frozen=True)
 class Finding:
-    code: str
-    """One of `CODES`."""
-
+    code: ErrorCode
     line: int
     """1 when the finding is about the whole file."""
 
@@ -28,8 +23,9 @@ class Finding:
     """What is wrong and what to do, complete without the name."""
 
 
-def refusal(file_name: str, findings: Iterable[Finding]) -> SubmissionError:
-    ordered = sorted(dict.fromkeys(findings), key=lambda f: (CODES.index(f.code), f.line))
+def refusal(file_name: str, findings: Iterable[Finding]) -> Failure:
+    codes = list(ErrorCode)  # The most basic come first.
+    ordered = sorted(dict.fromkeys(findings), key=lambda f: (codes.index(f.code), f.line))
     stored = [
         Finding(f.code, f.line, one_line(f.name, 120), one_line(f.reason, 400))
         for f in ordered[:MAX_STORED]
@@ -38,4 +34,4 @@ def refusal(file_name: str, findings: Iterable[Finding]) -> SubmissionError:
     lines = [f"{file_name}:{f.line}: {f.reason}" for f in stored[:MAX_SHOWN]]
     if len(ordered) > MAX_SHOWN:
         lines.append(f"{file_name}: and {len(ordered) - MAX_SHOWN:,} more.")
-    return SubmissionError(stored[0].code, "\n".join(lines), findings=[asdict(f) for f in stored])
+    return stored[0].code("\n".join(lines), findings=[asdict(f) for f in stored])

@@ -3,6 +3,7 @@
 import ast
 from dataclasses import dataclass, fields
 
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.text import one_line
 from stepjudge.static_check.findings import Finding
 from stepjudge.static_check.scopes import Scopes
@@ -185,4 +186,4 @@ def _count(ranks: int) -> str:
 
 
 def _finding(line: int, reason: str, name: str = "get_strategy") -> Finding:
-    return Finding("invalid_strategy", line, name, reason)
+    return Finding(ErrorCode.invalid_strategy, line, name, reason)

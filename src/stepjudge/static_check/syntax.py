@@ -5,7 +5,7 @@ import subprocess
 import sys
 import warnings
 
-from stepjudge.contract.errors import HostError, SubmissionError
+from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.contract.source import Source
 from stepjudge.contract.text import one_line
 from stepjudge.static_check.findings import Finding, refusal
@@ -61,17 +61,17 @@ def _try_compiling(source: Source) -> None:
             check=False,
         )
     except OSError as error:
-        raise HostError("check_failed", f"The static check could not start: {error}.") from error
+        raise ErrorCode.check_failed(f"The static check could not start: {error}.") from error
     if child.returncode > 0:
         why = one_line(child.stderr.decode(errors="replace").strip(), 400)
-        raise HostError("check_failed", f"The static check could not run Python: {why}")
+        raise ErrorCode.check_failed(f"The static check could not run Python: {why}")
     if child.returncode < 0:
         raise _syntax_error(source, 1, None)
     if child.stdout:
         raise _syntax_error(source, *ast.literal_eval(child.stdout.decode()))
 
 
-def _syntax_error(source: Source, line: int, message: str | None) -> SubmissionError:
+def _syntax_error(source: Source, line: int, message: str | None) -> Failure:
     if message is None:
         reason = _TOO_COMPLEX
     elif "set_int_max_str_digits" in message:  # Python's advice would be no use to a miner.
@@ -79,4 +79,4 @@ def _syntax_error(source: Source, line: int, message: str | None) -> SubmissionE
     else:
         python = "Python {}.{}".format(*sys.version_info)
         reason = f"not valid {python}: {message}{'' if message.endswith(('.', '?')) else '.'}"
-    return refusal(source.name, [Finding("syntax_error", max(line, 1), "syntax", reason)])
+    return refusal(source.name, [Finding(ErrorCode.syntax_error, max(line, 1), "syntax", reason)])

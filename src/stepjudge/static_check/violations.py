@@ -11,6 +11,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from functools import cache
 
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.text import one_line
 from stepjudge.static_check import policy as rules
 from stepjudge.static_check.findings import Finding
@@ -223,7 +224,7 @@ class _Search:
     def _refuse(self, line: int, name: str, default: str | None = None, what: str = "{}") -> None:
         if reason := self.reason(name, default):
             sentence = f"{what.format(one_line(name))} is refused: {reason}"
-            self.findings.append(Finding("policy_violation", line, name, sentence))
+            self.findings.append(Finding(ErrorCode.policy_violation, line, name, sentence))
 
 
 def _member(owner: str, member: str) -> str:

@@ -9,15 +9,13 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from stepjudge.contract.errors import ConfigError, HostError
+from stepjudge.contract.errors import ErrorCode
 
 
 def back_up(engine: sa.Engine, target: Path) -> None:
     """The file appears whole or not at all. It holds seeds, so only its owner can read it."""
     if target.exists() or not target.parent.is_dir():
-        raise ConfigError(
-            "invalid_option", f"Give a new file in a folder that exists, not {target}."
-        )
+        raise ErrorCode.invalid_option(f"Give a new file in a folder that exists, not {target}.")
     with tempfile.NamedTemporaryFile(dir=target.parent, suffix=".partial") as draft:
         (_copy_sqlite if engine.dialect.name == "sqlite" else _dump_postgres)(
             engine.url, draft.name
@@ -35,7 +33,7 @@ def _copy_sqlite(url: sa.URL, path: str) -> None:
             source.backup(copy)
             copy.execute("PRAGMA journal_mode = DELETE")  # So that it is one file.
     except sqlite3.Error as error:
-        raise HostError("database_failed", f"The backup failed: {error}") from error
+        raise ErrorCode.database_failed(f"The backup failed: {error}") from error
 
 
 def _dump_postgres(url: sa.URL, path: str) -> None:
@@ -47,8 +45,6 @@ def _dump_postgres(url: sa.URL, path: str) -> None:
     try:
         done = subprocess.run(command, env=os.environ | secret, capture_output=True, text=True)
     except FileNotFoundError:
-        raise HostError(
-            "database_failed", "pg_dump is missing. Install postgresql-client."
-        ) from None
+        raise ErrorCode.database_failed("pg_dump is missing. Install postgresql-client.") from None
     if done.returncode:
-        raise HostError("database_failed", f"pg_dump failed: {done.stderr.strip()}")
+        raise ErrorCode.database_failed(f"pg_dump failed: {done.stderr.strip()}")

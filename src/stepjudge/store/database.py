@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
-from stepjudge.contract.errors import ConfigError, HostError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.paths import locked
 
 SCHEMA = "0002"
@@ -28,7 +28,7 @@ def open_database(url: str | None, home: Path) -> Iterator[sa.Engine]:
             _address(os.environ.get("STEPJUDGE_DATABASE_URL") or url, home), pool_pre_ping=True
         )
     except (ArgumentError, ImportError, ValueError) as error:
-        raise ConfigError("invalid_hparams", f"storage.database_url is unusable: {error}") from None
+        raise ErrorCode.invalid_hparams(f"storage.database_url is unusable: {error}") from None
     if engine.dialect.name == "sqlite":
         sa.event.listen(engine, "connect", _configure_sqlite)
         sa.event.listen(engine, "begin", _begin_sqlite)
@@ -39,7 +39,7 @@ def open_database(url: str | None, home: Path) -> Iterator[sa.Engine]:
     except SQLAlchemyError as error:
         cause = str(getattr(error, "orig", None) or error).strip()
         place = engine.url.database if engine.dialect.name == "sqlite" else engine.url
-        raise HostError("database_failed", f"The database {place} failed: {cause}") from error
+        raise ErrorCode.database_failed(f"The database {place} failed: {cause}") from error
     finally:
         engine.dispose()
 
@@ -79,14 +79,12 @@ def _migrate(connection: sa.Connection) -> None:
     if found == SCHEMA:
         return
     if found is not None and not re.fullmatch(r"\d{4}", found):
-        raise ConfigError(
-            "invalid_hparams",
+        raise ErrorCode.invalid_hparams(
             f"The database belongs to another program: its schema is {found!r}. "
             "Point storage.database_url at a new one.",
         )
     if found is not None and found > SCHEMA:
-        raise ConfigError(
-            "database_too_new",
+        raise ErrorCode.database_too_new(
             f"The database has schema {found}, newer than this release's {SCHEMA}. "
             "Upgrade stepjudge.",
         )

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
-from stepjudge.contract.errors import HostError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.store.database import READ_ONLY
 
 _WRITERS_LOCK = 0x5E9_1D6E
@@ -70,5 +70,5 @@ def _use_write_ahead_log(engine: sa.Engine) -> None:
             except sqlite3.Error as error:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     message = f"The database {engine.url.database} failed: {error}"
-                    raise HostError("database_failed", message) from error
+                    raise ErrorCode.database_failed(message) from error
                 time.sleep(0.05)

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from stepjudge.client import Client
 from stepjudge.contract import views
-from stepjudge.contract.errors import Failure
+from stepjudge.contract.errors import ErrorCode, Failure
 
 LEADERS = 100
 
@@ -44,7 +44,7 @@ def fetch_code(client: Client, identity: str) -> str | None:
     try:
         return client.get(f"{_path(identity)}/code", views.CodeView).code
     except Failure as failure:
-        if failure.code == "code_withheld":
+        if failure.code == ErrorCode.code_withheld:
             return None
         raise
 

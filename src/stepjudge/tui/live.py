@@ -13,7 +13,7 @@ from textual.screen import Screen
 from textual.widgets import Footer, Static
 
 from stepjudge.client import Client
-from stepjudge.contract.errors import Failure, HostError
+from stepjudge.contract.errors import ErrorCode, Failure, HostError
 from stepjudge.tui.cells import literal
 
 T = TypeVar("T")
@@ -80,7 +80,7 @@ class LiveScreen(Screen[None], Generic[T]):
             except Failure as failure:
                 self._deliver(self._show_trouble, failure)
             except Exception as error:  # If this thread ended, old figures would pass for fresh.
-                self._deliver(self._show_trouble, Failure("board_failed", repr(error)))
+                self._deliver(self._show_trouble, ErrorCode.board_failed(repr(error)))
             self._wake.wait(self.interval)
             self._wake.clear()
 
@@ -102,7 +102,7 @@ class LiveScreen(Screen[None], Generic[T]):
 
     def _show_trouble(self, failure: Failure) -> None:
         title = "Server unreachable" if isinstance(failure, HostError) else "No data"
-        if failure.code == "unauthorized":
+        if failure.code == ErrorCode.unauthorized:
             title = "API key missing or wrong"
         age = f" What is below is from {self._heard:%b %d %H:%M:%S}." if self._heard else ""
         text = Text.assemble((f"{title}.", "bold"), f"{age} Retrying.\n", literal(failure.message))

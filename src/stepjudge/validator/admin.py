@@ -5,7 +5,7 @@ import re
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.source import Source
 from stepjudge.contract.text import plain
 from stepjudge.contract.views import RUNNING, WAITING, Status
@@ -21,7 +21,7 @@ def find_submission(session: Session, identity: str) -> Submission:
         found := session.scalars(sa.select(Submission).filter_by(id=identity)).first()
     ):
         return found
-    raise ConfigError("not_found", f"There is no submission {plain(identity, 40)!r}.")
+    raise ErrorCode.not_found(f"There is no submission {plain(identity, 40)!r}.")
 
 
 def rejudge(session: Session, identity: str) -> None:
@@ -29,9 +29,9 @@ def rejudge(session: Session, identity: str) -> None:
     submission = find_submission(session, identity)
     season = current_season(session)
     if season is None or submission.season != season.number:
-        raise ConfigError("invalid_option", f"{submission.id} belongs to another season.")
+        raise ErrorCode.invalid_option(f"{submission.id} belongs to another season.")
     if submission.status in WAITING:
-        raise ConfigError("invalid_option", f"{submission.id} is still being judged.")
+        raise ErrorCode.invalid_option(f"{submission.id} is still being judged.")
     if submission.tree_hash is None:
         _forbid_copies(session, submission)
     submission.round += 1
@@ -45,7 +45,7 @@ def _forbid_copies(session: Session, submission: Submission) -> None:
     tree = tree_hash(Source(submission.file_name, session.get_one(Code, submission.code_hash).text))
     twins = sa.select(Submission.id).filter_by(season=submission.season, tree_hash=tree)
     if twin := session.scalar(twins):
-        raise ConfigError("invalid_option", f"{twin} has the same code. Rejudge that one.")
+        raise ErrorCode.invalid_option(f"{twin} has the same code. Rejudge that one.")
     submission.tree_hash = tree
 
 
@@ -61,7 +61,7 @@ def disqualify(session: Session, identity: str, reason: str | None) -> None:
 def release(session: Session, identity: str) -> None:
     submission = find_submission(session, identity)
     if submission.held is None:
-        raise ConfigError("invalid_option", f"{submission.id} is not held.")
+        raise ErrorCode.invalid_option(f"{submission.id} is not held.")
     submission.held = None
     update_standing(session, submission, utc_now())
 

@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from stepjudge.contract.errors import ConfigError, SubmissionError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.source import Source
 from stepjudge.contract.views import Status
 from stepjudge.static_check.check import static_check
@@ -79,14 +79,13 @@ def tree_hash(source: Source) -> str:
 
 def _admit(session: Session, miner_uid: int, same: sa.ColumnElement[bool], now: datetime) -> Season:
     if (season := current_season(session)) is None:
-        raise ConfigError("not_open", "The competition hasn't opened: its daemon has never run.")
+        raise ErrorCode.not_open("The competition hasn't opened: its daemon has never run.")
     twins = sa.select(Submission).where(
         same, Submission.season == season.number, Submission.tree_hash.is_not(None)
     )
     if twin := session.scalars(twins).first():
         own = twin.miner_uid == miner_uid
-        raise SubmissionError(
-            "duplicate",
+        raise ErrorCode.duplicate(
             f"This code was already submitted in this season{f', as {twin.id}' * own}. "
             "Comments and layout don't count: change the code, and submit it again.",
             submission_id=twin.id if own else None,
@@ -101,8 +100,7 @@ def _admit(session: Session, miner_uid: int, same: sa.ColumnElement[bool], now: 
     wait = timedelta(seconds=rules.min_blocks_between_commits * rules.block_time)
     if last and wait and now < last + wait:
         seconds = math.ceil((last + wait - now).total_seconds())
-        raise SubmissionError(
-            "too_soon",
+        raise ErrorCode.too_soon(
             f"A miner waits {wait} between submissions. Try again in {timedelta(seconds=seconds)}, "
             f"at {now + timedelta(seconds=seconds + 1):%Y-%m-%d %H:%M:%S} UTC.",
             retry_after_seconds=seconds,

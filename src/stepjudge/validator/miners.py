@@ -7,19 +7,19 @@ import secrets
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.store.models import Miner
 
 
 def add_miner(session: Session, name: str) -> tuple[Miner, str]:
     """The token is shown this once. A revoked miner gets a new one, and keeps its history."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
-        raise ConfigError(
-            "invalid_option", "A miner's name has 1 to 64 letters, digits, dots, dashes and _."
+        raise ErrorCode.invalid_option(
+            "A miner's name has 1 to 64 letters, digits, dots, dashes and _."
         )
     miner = _named(session, name) or Miner(name=name)
     if miner.token_hash:
-        raise ConfigError("invalid_option", f"{name} has a token. To replace it, revoke it first.")
+        raise ErrorCode.invalid_option(f"{name} has a token. To replace it, revoke it first.")
     token = f"sj_{secrets.token_hex(24)}"
     miner.token_hash = _hash(token)
     session.add(miner)
@@ -29,7 +29,7 @@ def add_miner(session: Session, name: str) -> tuple[Miner, str]:
 
 def revoke(session: Session, name: str) -> None:
     if not name.isprintable() or not (miner := _named(session, name)):
-        raise ConfigError("not_found", f"There is no miner {name!r}.")
+        raise ErrorCode.not_found(f"There is no miner {name!r}.")
     miner.token_hash = None
 
 

@@ -8,7 +8,7 @@ from statistics import median_low
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from stepjudge.contract.errors import HostError
+from stepjudge.contract.errors import ErrorCode, Kind, kind_of
 from stepjudge.contract.verdict import Verdict
 from stepjudge.contract.views import RUNNING, WAITING, Status
 from stepjudge.hparams.settings import Hparams
@@ -16,7 +16,7 @@ from stepjudge.store.models import Judging, Reference, Season, Submission, Title
 from stepjudge.validator import scoring
 from stepjudge.validator.standings import rules_of, update_crown, update_standing
 
-LOST = Verdict().failed(HostError("host_lost", "The host was lost before it gave a verdict."))
+LOST = Verdict().failed(ErrorCode.host_lost("The host was lost before it gave a verdict."))
 
 
 def waiting(season: int) -> sa.Select[Submission]:
@@ -66,7 +66,7 @@ def report(session: Session, judging_id: int, verdict: Verdict, now: datetime) -
         elif not scoring.counted([verdict]):
             submission.status = Status.PENDING
             submission.queued_at = now + _back_off(verdicts, rules)
-    elif scoring.rejects(verdict) and verdict.error_code != "insufficient_mfu":
+    elif scoring.rejects(verdict) and kind_of(verdict.error_code) is not Kind.TOO_SLOW:
         # A slow spell of the host can lose a title match, but only wrong work takes a score away.
         _conclude(session, submission, scoring.Outcome(Status.FAILED_EVALUATION, verdict), now)
     else:

@@ -4,22 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median_low
 
-from stepjudge.contract.errors import Owner
+from stepjudge.contract.errors import Owner, kind_of
 from stepjudge.contract.verdict import Verdict
 from stepjudge.contract.views import Status
 from stepjudge.hparams.settings import Hparams
 
 HOST_RETRIES = 3
-CRASHES = {
-    "warmup_failed",
-    "execution_failed",
-    "timeout",
-    "deadlock",
-    "out_of_memory",
-    "process_limit",
-    "scratch_full",
-    "output_limit",
-}
 
 
 @dataclass(frozen=True)
@@ -38,7 +28,8 @@ def counted(verdicts: Sequence[Verdict]) -> list[Verdict]:
 
 def rejects(verdict: Verdict) -> bool:
     """A wrong result is never excused, however many runs are right."""
-    return verdict.fault is Owner.SUBMISSION and verdict.error_code not in CRASHES
+    kind = kind_of(verdict.error_code)
+    return verdict.fault is Owner.SUBMISSION and kind is not None and kind.rejects
 
 
 def decide(verdicts: Sequence[Verdict], rules: Hparams) -> Outcome | None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.fleet.evaluators.base import Evaluator, Listed
 from stepjudge.fleet.evaluators.http import HttpHost
 from stepjudge.fleet.evaluators.local import LocalHost
@@ -17,15 +17,13 @@ def choose_evaluator(urls: Sequence[str], sandbox: str, notify: Callable[[str], 
         workers = {host.address: host for host in (HttpHost(url, notify) for url in urls)}
         return Listed(list(workers.values()), remote=True)
     if len(urls) > 1:
-        raise ConfigError("invalid_option", "--evaluator takes workers, or one Ray cluster alone.")
+        raise ErrorCode.invalid_option("--evaluator takes workers, or one Ray cluster alone.")
     if sandbox == "process":
-        raise ConfigError(
-            "invalid_option", "In the process sandbox a file could take over the Ray cluster."
+        raise ErrorCode.invalid_option(
+            "In the process sandbox a file could take over the Ray cluster."
         )
     if not (find_spec("ray") and find_spec("grpc")):
-        raise ConfigError(
-            "invalid_option", 'Ray is missing. Install the extra: pip install ".[ray]"'
-        )
+        raise ErrorCode.invalid_option('Ray is missing. Install the extra: pip install ".[ray]"')
     # Read on import. Otherwise a call made while the connection is down would start a Ray here.
     os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
     from stepjudge.fleet.evaluators.ray_cluster import RayCluster

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from stepjudge.client import Client
-from stepjudge.contract.errors import ConfigError, Failure, HostError
+from stepjudge.contract.errors import ConfigError, ErrorCode, Failure
 from stepjudge.contract.job import Job
 from stepjudge.contract.verdict import Verdict
 from stepjudge.fleet.evaluators.remote import CALL_SECONDS, RemoteHost
@@ -20,7 +20,7 @@ class HttpHost(RemoteHost):
         self._client = Client(url, read_token(), CALL_SECONDS, server="worker")
         self.address, parts = url.rstrip("/"), urlsplit(url)
         if not parts.hostname or "@" in parts.netloc:
-            raise ConfigError("invalid_option", "--evaluator needs a host name, and takes no user.")
+            raise ErrorCode.invalid_option("--evaluator needs a host name, and takes no user.")
         if parts.scheme == "http" and parts.hostname not in ("127.0.0.1", "::1", "localhost"):
             notify(f"The token, code and seeds go to {url} unencrypted. Use https or a tunnel.")
 
@@ -31,8 +31,8 @@ class HttpHost(RemoteHost):
         try:
             return self._client.get(f"/eval-status/{job_id}", Progress, seen=seen)
         except ConfigError as failure:
-            if failure.code == "unknown_job":
-                raise HostError("host_lost", failure.message) from None
+            if failure.code == ErrorCode.unknown_job:
+                raise ErrorCode.host_lost(failure.message) from None
             raise
 
     def busy(self) -> bool:

@@ -13,7 +13,7 @@ import ray
 from ray.exceptions import ActorDiedError, ActorUnschedulableError, GetTimeoutError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from stepjudge.contract.errors import HostError
+from stepjudge.contract.errors import ErrorCode, HostError
 from stepjudge.fleet.evaluators.remote import CALL_SECONDS, RemoteHost
 from stepjudge.fleet.worker.actor import WorkerActor
 from stepjudge.fleet.worker.messages import Order, Progress
@@ -41,7 +41,7 @@ class RayCluster:
             nodes = ray.nodes()
         except Exception as error:  # Ray's client has no base class for these.
             self._connected = False
-            raise HostError("unreachable", f"Can't reach {self._url}: {error}") from error
+            raise ErrorCode.unreachable(f"Can't reach {self._url}: {error}") from error
         return [RayHost(node) for node in nodes if node["Alive"] and node["Resources"].get("CPU")]
 
     def _connect(self) -> None:
@@ -76,13 +76,13 @@ class RayHost(RemoteHost):
             answer, refusal = ray.get(call, timeout=CALL_SECONDS)
         except (ActorDiedError, ActorUnschedulableError) as error:
             self._actor = None
-            raise HostError("host_lost", f"The worker on {self.address} died: {error}") from error
+            raise ErrorCode.host_lost(f"The worker on {self.address} died: {error}") from error
         except GetTimeoutError:
             message = f"{self.address} doesn't answer. Does another Ray job hold its CPUs or GPUs?"
-            raise HostError("unreachable", message) from None
+            raise ErrorCode.unreachable(message) from None
         except Exception as error:
             self._actor = None  # A handle is void once the client has reconnected.
-            raise HostError("unreachable", f"Can't reach {self.address}: {error}") from error
+            raise ErrorCode.unreachable(f"Can't reach {self.address}: {error}") from error
         if refusal:
             raise HostError(*refusal)
         return answer

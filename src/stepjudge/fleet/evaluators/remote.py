@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from stepjudge.contract.errors import Failure, HostError
+from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.contract.job import Job
 from stepjudge.contract.text import plain
 from stepjudge.contract.verdict import Verdict
@@ -51,13 +51,13 @@ class RemoteHost(Host):
                 time.sleep(_BUSY_SECONDS)
             if phase != seen:
                 on_phase(plain(seen := phase, 80))
-        raise HostError("host_lost", f"{self.address} gave no verdict in {allowed:.0f} s.")
+        raise ErrorCode.host_lost(f"{self.address} gave no verdict in {allowed:.0f} s.")
 
     def _offer(self, order: Order, patience: float) -> bool:
         try:
             _persist(partial(self.post, order), patience)
         except Failure as failure:
-            if failure.code == "busy":
+            if failure.code == ErrorCode.busy:
                 return False
             raise
         return True
@@ -71,6 +71,6 @@ def _persist(call: Callable[[], T], patience: float) -> T:
             return call()
         except Failure as failure:
             end = end or time.monotonic() + patience
-            if failure.code != "unreachable" or time.monotonic() >= end:
+            if failure.code != ErrorCode.unreachable or time.monotonic() >= end:
                 raise
         time.sleep(pause := min(2 * pause, 2))

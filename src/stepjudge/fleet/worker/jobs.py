@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 
-from stepjudge.contract.errors import ConfigError, HostError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.job import Job
 from stepjudge.fleet.worker.judge_process import JudgeProcess
 from stepjudge.fleet.worker.messages import HOLD_SECONDS, Order, Progress
@@ -40,10 +40,10 @@ class Worker:
         with self._changed:
             if known := self._entries.get(order.job_id):
                 if known.asked != order.job:
-                    raise ConfigError("invalid_request", "Another job has this job_id.")
+                    raise ErrorCode.invalid_request("Another job has this job_id.")
                 return
             if self.busy():
-                raise HostError("busy", "The worker is busy with another job.")
+                raise ErrorCode.busy("The worker is busy with another job.")
             entry = _Entry(order.job, Order(job_id=order.job_id, job=self._admit(order.job)))
             self._entries[order.job_id] = entry
             if len(self._entries) > _KEPT_JOBS:
@@ -54,7 +54,7 @@ class Worker:
         """It waits a while for the job to leave the phase `seen`: polling would slow the ranks."""
         with self._changed:
             if (entry := self._entries.get(job_id)) is None:
-                raise HostError("unknown_job", "The worker has no such job. Was it restarted?")
+                raise ErrorCode.unknown_job("The worker has no such job. Was it restarted?")
             self._changed.wait_for(
                 lambda: entry.progress.result or entry.progress.phase != seen, HOLD_SECONDS
             )

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from queue import SimpleQueue
 
-from stepjudge.contract.errors import HostError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.verdict import Verdict
 from stepjudge.fleet.worker.messages import Order, Progress
 
@@ -49,7 +49,7 @@ class JudgeProcess:
             limit.cancel()
         if time.monotonic() - started >= order.allowed_seconds:
             cause = f"it gave no verdict in {order.allowed_seconds:.0f} s"
-        failure = HostError("judge_failed", f"The judge's process failed: {cause}.")
+        failure = ErrorCode.judge_failed(f"The judge's process failed: {cause}.")
         yield Progress.ended(Verdict(seed=order.job.seed).failed(failure))
 
     def close(self) -> None:

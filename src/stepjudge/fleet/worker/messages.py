@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.job import Job
 from stepjudge.contract.verdict import Verdict
 from stepjudge.contract.views import Health
@@ -45,8 +45,7 @@ class Order(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"])) or "the body"
-            raise ConfigError(
-                "invalid_request",
+            raise ErrorCode.invalid_request(
                 f"{place}: {first['msg']}. Do both ends run the same release of stepjudge?",
             ) from None
 
@@ -73,8 +72,7 @@ class WorkerHealth(Health):
 def read_token() -> str:
     token = os.environ.get("EVAL_AUTH_TOKEN", "").strip()
     if not (token and token.isascii() and token.isprintable()):
-        raise ConfigError(
-            "unauthorized",
+        raise ErrorCode.unauthorized(
             "Set EVAL_AUTH_TOKEN to the worker's token, in plain ASCII. "
             "`openssl rand -hex 32` makes one.",
         )

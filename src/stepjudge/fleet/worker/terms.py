@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from stepjudge.contract.errors import ConfigError, HostError
+from stepjudge.contract.errors import ErrorCode, HostError
 from stepjudge.contract.job import Job
 from stepjudge.hparams.settings import Hparams
 from stepjudge.protocol.messages import Device
@@ -46,7 +46,7 @@ class Terms:
             chosen = choose_sandbox(self._sandbox, device, notices.append)
             if not chosen.isolates and self._sandbox != chosen.name:
                 message = f"{' '.join(notices)} To work anyway, pass --sandbox process."
-                raise HostError("sandbox_failed", message)
+                raise ErrorCode.sandbox_failed(message)
             self._chosen[device] = chosen.name
         return self._chosen[device]
 
@@ -55,13 +55,12 @@ class Terms:
         offered = min(self._benchmarks, key=lambda own: len(list(_excesses(asked, own))))
         if keys := list(_excesses(asked, offered)):
             needed = "--hparams rehearsal" if job.mode == "rehearse" else "the same --hparams"
-            raise ConfigError(
-                "not_allowed",
+            raise ErrorCode.not_allowed(
                 f"This worker doesn't allow the job's {', '.join(keys)}. "
                 f"Its operator can start it with {needed}.",
             )
         if job.sandbox not in ("auto", sandbox := self._sandbox_for(asked.device)):
-            raise ConfigError("not_allowed", f"This worker judges only in the {sandbox} sandbox.")
+            raise ErrorCode.not_allowed(f"This worker judges only in the {sandbox} sandbox.")
         # Which GPUs to use, and how much of the disk, is the operator's business.
         own = {
             "docker": asked.docker.model_copy(update={"gpu_ids": offered.docker.gpu_ids}),

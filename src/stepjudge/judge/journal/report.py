@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from stepjudge.contract.errors import SubmissionError
+from stepjudge.contract.errors import ErrorCode, SubmissionError
 from stepjudge.contract.job import Job
 from stepjudge.contract.verdict import Diagnostics
 from stepjudge.judge.journal import causes, ledger, timeline
@@ -37,8 +37,8 @@ def _report(journals: Journals, job: Job, notes: Diagnostics) -> causes.Scene:
     matching = Matching(logs)
     notes.notices += ledger.warnings(logs, job.source.name)
     if "steps" in notes.phases:
-        rows = ledger.ledger(logs, timed=job.hparams.device == "cpu" or job.mode == "profile")
-        notes.communication["ledger"] = [row.model_dump() for row in rows]
+        timed = job.hparams.device == "cpu" or job.mode == "profile"
+        notes.communication["ledger"] = ledger.ledger(logs, timed)
         notes.profile = timeline.profile(matching) if job.mode == "profile" else None
     if job.mode == "rehearse":
         used = [log.header.stand_ins for log in logs]
@@ -47,10 +47,10 @@ def _report(journals: Journals, job: Job, notes: Diagnostics) -> causes.Scene:
 
 
 def _explain(code: str, scene: causes.Scene) -> Iterator[str]:
-    if code == "timeout":
+    if code == ErrorCode.timeout:
         for rank, log in enumerate(scene.matching.logs):
             if log.header.line > 0 and not log.header.returned:
                 state = "waiting" if log.header.waiting else "last seen"
                 yield f"rank {rank} was {state} at {place(scene.file, log.header.line)}"
-    if code != "deadlock" and (mismatch := causes.mismatch(scene)):
+    if code != ErrorCode.deadlock and (mismatch := causes.mismatch(scene)):
         yield f"Likely cause: {mismatch}"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.verdict import Check
 from stepjudge.hparams.settings import Mfu, Verification
 from stepjudge.judge.verify.limits import Limits
@@ -53,8 +53,7 @@ def check_crusades(
         checks.append(Check(name="loss_difference", value=errors.loss, limit=limit))
     if (limit := named.min_params_changed_ratio) is not None:
         if (possible := _changed_share(final, initial, sample)) < limit:
-            raise ConfigError(
-                "unjudgeable_benchmark",
+            raise ErrorCode.unjudgeable_benchmark(
                 f"verification.min_params_changed_ratio is {limit}, but the reference itself "
                 f"changes only {possible:.3f} of the weights. Lower it.",
             )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepjudge.contract.errors import SubmissionError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.verdict import Check
 from stepjudge.judge.handover import list_names
 from stepjudge.judge.verify.limits import Limits
@@ -16,35 +16,41 @@ from stepjudge.protocol.messages import Dtype
 from stepjudge.protocol.trajectory import Trajectory
 
 _WEIGHTS = (
-    "weight_mismatch",
+    ErrorCode.weight_mismatch,
     "The weights' update differs from the reference's. Train on every token of every row, sum the "
     "gradients over all ranks that share a weight, and take one AdamW step for each batch.",
 )
 _MEANINGS = {
     "tokens": (
-        "token_count_mismatch",
+        ErrorCode.token_count_mismatch,
         "total_tokens must be batch × seq × steps, for one replica.",
     ),
-    "finite": ("non_finite_result", "The result holds NaN or infinite values."),
+    "finite": (ErrorCode.non_finite_result, "The result holds NaN or infinite values."),
     "update": _WEIGHTS,
     "steps": _WEIGHTS,
     "tensor": _WEIGHTS,
     "copies": _WEIGHTS,
     "weight_error": _WEIGHTS,
     "logits": (
-        "logits_mismatch",
+        ErrorCode.logits_mismatch,
         "final_logits must end with the last row of replica 0's last batch, as the model gave it "
         "just before or after the last update.",
     ),
     "loss": (
-        "loss_mismatch",
+        ErrorCode.loss_mismatch,
         "final_loss must be the last step's mean loss, over some of replica 0's last rows or over "
         "all replicas.",
     ),
-    "loss_difference": ("loss_mismatch", "final_loss is too far from the reference's."),
-    "params_changed": ("insufficient_params_changed", "Too few of the weights changed."),
-    "min_mfu": ("insufficient_mfu", "The work is right, but slower than this benchmark allows."),
-    "max_mfu": ("implausible_mfu", "The work is right, but faster than this benchmark believes."),
+    "loss_difference": (ErrorCode.loss_mismatch, "final_loss is too far from the reference's."),
+    "params_changed": (ErrorCode.insufficient_params_changed, "Too few of the weights changed."),
+    "min_mfu": (
+        ErrorCode.insufficient_mfu,
+        "The work is right, but slower than this benchmark allows.",
+    ),
+    "max_mfu": (
+        ErrorCode.implausible_mfu,
+        "The work is right, but faster than this benchmark believes.",
+    ),
 }
 
 
@@ -65,9 +71,7 @@ def reject_failed(checks: Sequence[Check], evidence: Evidence | None = None) -> 
         seen = _observations(evidence) if evidence and code == _WEIGHTS[0] else []
         subject = f" ({check.subject})" if check.subject else ""
         figures = f"The {check.name} check gave {check.value:.3g}{subject}; the limit is "
-        raise SubmissionError(
-            code, " ".join([*(seen or [meaning]), f"{figures}{check.limit:.3g}."])
-        )
+        raise code(" ".join([*(seen or [meaning]), f"{figures}{check.limit:.3g}."]))
 
 
 def _observations(evidence: Evidence) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import BaseModel
 
-from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.judge.verify.measure import Doubles, legal_losses, measure, relative_error
 from stepjudge.judge.verify.reader import Result
 from stepjudge.judge.verify.sample import Sample
@@ -93,5 +93,5 @@ def _by_role(noise: list[float], layout: Layout) -> Doubles:
     return np.array([worst[role] for role in roles])
 
 
-def _unjudgeable(message: str) -> ConfigError:
-    return ConfigError("unjudgeable_benchmark", f"This benchmark can't be judged. {message}")
+def _unjudgeable(message: str) -> Failure:
+    return ErrorCode.unjudgeable_benchmark(f"This benchmark can't be judged. {message}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from stepjudge.contract.errors import SubmissionError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.judge.handover import Plan, Slot
 from stepjudge.judge.verify.sample import Sample
 from stepjudge.protocol.messages import ITEM_SIZE, LOGITS, Dtype, Piece
@@ -61,8 +61,9 @@ def read_result(descriptor: int, plan: Plan, sample: Sample, dtype: Dtype) -> Re
             non_finite[name] = non_finite.get(name, 0) + bad
     for name, span in zip(names, sample.spans, strict=True):
         if not seen[span].all():
-            raise SubmissionError(
-                "missing_logits" if name == LOGITS else "incomplete_final_state",
+            raise (
+                ErrorCode.missing_logits if name == LOGITS else ErrorCode.incomplete_final_state
+            )(
                 f"Some shards of {name} are missing. Every rank that holds one must return it.",
             )
     end = sample.spans[-1].start

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cached_property
 
-from stepjudge.contract.errors import HostError
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.job import RULES_VERSION, derive_seed
 from stepjudge.hparams.link import UNTHROTTLED
 from stepjudge.judge.blame import Activity
@@ -96,8 +96,8 @@ class TrustedRuns:
     def _train(self, recipe: Recipe) -> memoryview:
         session, hello = self._trainer.started
         if hello != self._hello:
-            raise HostError("reference_failed", "The software or hardware changed in mid-run.")
-        session.activity = Activity("in the reference run", "reference_failed")
+            raise ErrorCode.reference_failed("The software or hardware changed in mid-run.")
+        session.activity = Activity("in the reference run", ErrorCode.reference_failed)
         session.deadline = Deadline(self.hparams.eval_timeout, "eval_timeout")
         seed = derive_seed(self._seed, "weights")
         size = Trajectory.size(self._shapes)

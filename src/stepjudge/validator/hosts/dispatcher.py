@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from stepjudge.contract.errors import Failure, HostError
+from stepjudge.contract.errors import ErrorCode, Failure, Kind, kind_of
 from stepjudge.contract.job import Job
 from stepjudge.contract.source import Source
 from stepjudge.contract.text import plain
@@ -27,7 +27,6 @@ from stepjudge.validator.review import review_code
 
 log = logging.getLogger("stepjudge")
 _POLL_SECONDS = 0.5
-_SILENCE = ("unreachable", "host_lost", "unknown_job")
 
 
 @dataclass(frozen=True)
@@ -120,7 +119,7 @@ class Dispatcher:
         try:
             verdict = self.host.evaluate(secrets.token_hex(16), job, lambda phase: None)
         except Failure as failure:
-            if failure.code in _SILENCE:
+            if kind_of(failure.code) is Kind.SILENCE:
                 raise
             refused = Verdict(error=failure.message)
             return refused, plain(f"It refused the known file: {failure.code}.", 100)
@@ -148,7 +147,7 @@ class Dispatcher:
             self._lose(failure)
             verdict = queue.LOST
         if verdict.diagnostics.season and (why := context.standard.mismatch(verdict.diagnostics)):
-            verdict = verdict.failed(HostError("season_changed", f"The host has changed. {why}"))
+            verdict = verdict.failed(ErrorCode.season_changed(f"The host has changed. {why}"))
         self._report(work, verdict)
 
     def _report(self, work: claims.Assignment, verdict: Verdict) -> None:
@@ -169,7 +168,7 @@ class Dispatcher:
 
     def _lose(self, failure: Failure) -> None:
         """The failure's text may have the host's address, so only the log gets it."""
-        silent = failure.code in _SILENCE
+        silent = kind_of(failure.code) is Kind.SILENCE
         reason = "It doesn't answer." if silent else plain(f"It refuses: {failure.code}.", 100)
         with suppress(OperationalError), self.context.store.writing() as session:
             if session.get_one(HostRecord, self.number).reason != reason:

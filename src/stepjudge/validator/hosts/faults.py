@@ -7,7 +7,7 @@ from datetime import datetime
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from stepjudge.contract.errors import ConfigError, Owner
+from stepjudge.contract.errors import ConfigError, Kind, Owner, kind_of
 from stepjudge.contract.verdict import Verdict
 from stepjudge.contract.views import WAITING, Status
 from stepjudge.store.models import HostRecord, Judging, Season, Submission, TitleMatch
@@ -17,8 +17,6 @@ from stepjudge.validator.seeds import draw_anew
 from stepjudge.validator.standings import update_crown
 
 _STREAK = 3
-# What a host can cause by being slow or unsteady.
-_MISHAPS = {*scoring.CRASHES, "insufficient_mfu"}
 
 
 def has_faulted(session: Session, host: int) -> bool:
@@ -51,7 +49,7 @@ def rejudge_failed_runs(
         draw_anew(session)  # It may have cached wrong references for the present seeds.
     requeued = []
     for judging, verdict in reversed(list(_unchecked(session, host))):
-        mishap = verdict.error_code in _MISHAPS
+        mishap = kind_of(verdict.error_code) in (Kind.CRASH, Kind.TOO_SLOW)  # A host can cause it.
         if verdict.fault is not Owner.SUBMISSION or not (mishap or miscomputes):
             continue
         submission = session.get_one(Submission, judging.submission)
@@ -68,8 +66,8 @@ def _restart(session: Session, submission: Submission, verdict: Verdict) -> bool
     if submission.status in WAITING:
         submission.round += 1
         return True
-    cause = submission.error_code
-    if submission.status == Status.FINISHED or cause in (verdict.error_code, *scoring.CRASHES):
+    cause, finished = submission.error_code, submission.status == Status.FINISHED
+    if finished or cause == verdict.error_code or kind_of(cause) is Kind.CRASH:
         with suppress(ConfigError):  # It is of an earlier season.
             admin.rejudge(session, submission.id)
             return True

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from stepjudge.contract.errors import ConfigError, Failure, HostError, SubmissionError
+from stepjudge.contract.errors import ConfigError, ErrorCode, Failure, HostError, SubmissionError
 from stepjudge.contract.job import Job
 from stepjudge.contract.source import Source, read_source
 from stepjudge.contract.text import plain
@@ -95,11 +95,11 @@ def require_fit(verdict: Verdict, hparams: Hparams, sandbox: str) -> None:
     host = verdict.diagnostics
     notices = " ".join(host.notices)
     if host.sandbox == "process" and sandbox != "process":
-        raise HostError("sandbox_failed", f"{notices} To serve anyway, pass --sandbox process.")
+        raise ErrorCode.sandbox_failed(f"{notices} To serve anyway, pass --sandbox process.")
     if host.link != hparams.link:
-        raise HostError("sandbox_failed", f"A validator needs the link {hparams.link}. {notices}")
+        raise ErrorCode.sandbox_failed(f"A validator needs the link {hparams.link}. {notices}")
     if not host.ranked:
-        raise ConfigError("invalid_hparams", "Runs on a shared GPU can't be ranked.")
+        raise ErrorCode.invalid_hparams("Runs on a shared GPU can't be ranked.")
 
 
 def known_file(hparams: Hparams) -> Source:
@@ -113,7 +113,7 @@ def known_file(hparams: Hparams) -> Source:
             source = _with_stages(read_source(bundled("local_test") / "train_pp.py"), hparams.ranks)
         static_check(source, hparams)
     except (ConfigError, SubmissionError) as failure:
-        raise ConfigError("invalid_hparams", f"known_file: {failure.message}") from None
+        raise ErrorCode.invalid_hparams(f"known_file: {failure.message}") from None
     return source
 
 

@@ -10,7 +10,7 @@ from statistics import median_high, median_low, mode
 
 import sqlalchemy as sa
 
-from stepjudge.contract.errors import Failure, HostError
+from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.contract.job import RULES_VERSION
 from stepjudge.contract.text import plain
 from stepjudge.contract.verdict import Verdict
@@ -82,7 +82,7 @@ def _choose(
             yield from pool.imap(examine, hosts[1:])
 
     fit: dict[str, Standard] = {}
-    failure: Failure = HostError("no_hosts", "The Ray cluster has no live node with CPUs.")
+    failure: Failure = ErrorCode.no_hosts("The Ray cluster has no live node with CPUs.")
     for host, result in zip(hosts, results(), strict=False):
         if isinstance(result, Failure):
             failure = result
