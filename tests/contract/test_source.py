@@ -39,6 +39,8 @@ def test_bom_and_newlines_leave_no_trace(bom, newline):
         ("#!/usr/bin/env python\n# vim: set fileencoding=cp1252 :\n", "cp1252"),
         ("\n# coding: utf-7\n", "utf-7"),
         ("# coding: latin-1\n# coding: cp437\n", "latin-1"),
+        ("# café\n# coding: latin-1\n", "latin-1"),
+        ("# coding: cp1252, café\r", "cp1252"),
         ("pass\n# coding: latin-1\n", "utf-8"),
         ("#\n#\n# coding: latin-1\n", "utf-8"),
     ],

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 
@@ -15,7 +16,7 @@ from stepjudge.benchmark import corpus
 from stepjudge.benchmark.model_files import gather_model, local_model_files
 from stepjudge.benchmark.tokenizer import find_tokenizer, load_tokenizer, local_tokenizer
 from stepjudge.hparams.settings import Hparams
-from stepjudge.paths import locked, write_atomically
+from stepjudge.paths import write_atomically
 
 _MANIFEST = "manifest.json"
 _ROWS = "rows.npy"
@@ -59,7 +60,7 @@ class Assets:
 def prepare_assets(hparams: Hparams, home: Path) -> Assets:
     """Return the benchmark's assets, making them anew if they are absent, partial or outdated."""
     folder = _folder(hparams, home)
-    with locked(home / "assets" / "lock"):
+    with FileLock(home / "assets" / "lock"):
         tokenizer_folder = find_tokenizer(_tokenizer_name(hparams), home)
         inputs = _inputs(hparams, tokenizer_folder)
         if manifest := _current(folder, inputs):

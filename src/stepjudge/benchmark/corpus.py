@@ -1,6 +1,6 @@
 """From a corpus's documents to full rows of tokens, and from rows to batches."""
 
-import codecs
+import io
 import json
 from array import array
 from collections.abc import Callable, Iterable, Iterator
@@ -88,9 +88,8 @@ def _hidden(file: Path, folder: Path) -> bool:
 
 def _read(path: Path) -> Iterator[str]:
     try:
-        with path.open("rb") as probe:
-            wide = probe.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        with path.open(encoding="utf-16" if wide else "utf-8-sig") as file:
+        with path.open("rb") as data:  # Given three bytes, json goes by a BOM alone.
+            file = io.TextIOWrapper(data, json.detect_encoding(data.peek()[:3]))
             if path.suffix.lower() in (".jsonl", ".ndjson"):
                 yield from _json_lines(file, path)
             elif path.suffix.lower() == ".json":

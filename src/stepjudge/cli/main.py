@@ -4,24 +4,16 @@ import io
 import os
 import signal
 import sys
+from importlib import import_module
+from typing import Annotated
 
 import typer
 
-from stepjudge.cli import (
-    admin,
-    board,
-    build,
-    calibrate,
-    check,
-    compare,
-    doctor,
-    examples,
-    history,
-    run,
-    serve,
-    setup,
-    submit,
-    worker,
+from stepjudge.cli import admin, submit
+
+_COMMANDS = (
+    "run check compare history examples submit status board serve worker setup build doctor "
+    "calibrate"
 )
 
 app = typer.Typer(
@@ -31,21 +23,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(run.run)
-app.command()(check.check)
-app.command()(compare.compare)
-app.command()(history.history)
-app.command()(examples.examples)
-app.command()(submit.submit)
-app.command()(submit.status)
-app.command()(board.board)
-app.command()(serve.serve)
-app.command()(worker.worker)
+for name in _COMMANDS.split():
+    module = submit if name == "status" else import_module(f"stepjudge.cli.{name}")
+    app.command()(getattr(module, name))
 app.add_typer(admin.app, name="admin")
-app.command()(setup.setup)
-app.command()(build.build)
-app.command()(doctor.doctor)
-app.command()(calibrate.calibrate)
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, typer.Option("--version", help="Show it.")] = False) -> None:
+    if version:
+        from importlib import metadata
+
+        from stepjudge.judge.release import release_hash
+
+        print(f"stepjudge {metadata.version('stepjudge')} ({release_hash()})")
+        raise typer.Exit
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -9,7 +9,6 @@ import typer
 from stepjudge import paths
 from stepjudge.cli import common
 from stepjudge.contract.errors import ErrorCode
-from stepjudge.paths import locked
 
 
 class Role(StrEnum):
@@ -33,6 +32,8 @@ def serve(
     ] = None,
 ) -> None:
     """Run a competition: take submissions, score them, and serve the leaderboard."""
+    from filelock import FileLock, Timeout
+
     from stepjudge.api.server import api_process, listen, serve_api
     from stepjudge.fleet.evaluators.choose import choose_evaluator
     from stepjudge.validator.daemon import Daemon
@@ -42,7 +43,11 @@ def serve(
         settings = common.read_hparams(hparams)
         store = stack.enter_context(common.open_store(settings))
         if role is not Role.api:
-            stack.enter_context(locked(paths.home() / "daemon.lock", _refuse_second_daemon))
+            try:
+                stack.enter_context(FileLock(paths.home() / "daemon.lock", blocking=False))
+            except Timeout:
+                message = "A daemon is already running with this STEPJUDGE_HOME."
+                raise ErrorCode.invalid_option(message) from None
         if role is not Role.daemon:
             listener = stack.enter_context(listen(host, port))
         if role is Role.api:
@@ -55,7 +60,3 @@ def serve(
         else:
             url = store.engine.url.render_as_string(hide_password=False)
             daemon.run(stack.enter_context(api_process(url, listener)))
-
-
-def _refuse_second_daemon() -> None:
-    raise ErrorCode.invalid_option("A daemon is already running with this STEPJUDGE_HOME.")

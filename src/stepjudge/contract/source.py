@@ -2,7 +2,9 @@
 
 import codecs
 import hashlib
+import io
 import re
+import tokenize
 import warnings
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -14,9 +16,8 @@ MAX_SOURCE_BYTES = 500_000
 
 # PEP 263: a comment on the first line, or on the second if the first holds no code.
 _CODING_LINE = re.compile(
-    r"(?:[ \t\f]*+(?:#.*+)?\n)??[ \t\f]*+#.*?coding[:=][ \t]*+([-\w.]+)", re.A
+    r"\ufeff?(?:[ \t\f]*+(?:#.*+)?\n)??[ \t\f]*+#.*?coding[:=][ \t]*+([-\w.]+)", re.A
 )
-_WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 # These encode host names, not files, and take quadratic time.
 _SLOW_CODECS = ("idna", "punycode")
 
@@ -63,63 +64,31 @@ def decode_source(name: str, data: bytes) -> Source:
 
 def _decode(name: str, data: bytes) -> str:
     def undecodable(offset: int, reason: str) -> Failure:
-        line = data.count(b"\n", 0, offset) + 1
-        finding = {
-            "code": ErrorCode.syntax_error,
-            "line": line,
-            "name": "encoding",
-            "reason": reason,
-        }
-        return ErrorCode.syntax_error(f"{name}:{line}: {reason}", findings=[finding])
+        code, line = ErrorCode.syntax_error, data.count(b"\n", 0, offset) + 1
+        finding = {"code": code, "line": line, "name": "encoding", "reason": reason}
+        return code(f"{name}:{line}: {reason}", findings=[finding])
 
-    if data.startswith(_WIDE_BOMS) or _is_wide_ascii(data[:16]):
-        raise undecodable(0, "the file is UTF-16 or UTF-32, not UTF-8. Save it as UTF-8.")
+    advice = "Save it as UTF-8 text, not as UTF-16 or UTF-32."
     if b"\0" in data:
-        raise undecodable(
-            data.index(b"\0"), "the file is binary: it has null bytes. Submit Python source text."
-        )
-
-    has_bom = data.startswith(codecs.BOM_UTF8)
-    data = data.removeprefix(codecs.BOM_UTF8)
-    declared = _CODING_LINE.match(data.decode("latin-1"))
-    encoding, at = (_normal_name(declared[1]), declared.start(1)) if declared else ("utf-8", 0)
-    shown = one_line(encoding)
-    if has_bom and encoding != "utf-8":
-        raise undecodable(
-            at, f"the file has a UTF-8 BOM, but its coding line says {shown}. Remove that line."
-        )
+        raise undecodable(data.index(b"\0"), f"the file is binary: it has null bytes. {advice}")
+    head = data.decode(errors="replace")  # The first lines may be in the encoding that they name.
+    declared = _CODING_LINE.match(head)
+    shown = one_line(declared[1]) if declared else "utf-8"
     try:
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(head.encode()).readline)
         if codecs.lookup(encoding).name in _SLOW_CODECS:
             raise LookupError(encoding)
         with warnings.catch_warnings(action="ignore"):
             text = data.decode(encoding)
         text.encode()  # Some codecs give lone surrogates, which nothing downstream can store.
     except UnicodeDecodeError as error:
-        raise undecodable(
-            error.start, f"the file is binary, or is not valid {shown}. Save it as UTF-8 text."
-        ) from None
-    except (LookupError, UnicodeError):
-        raise undecodable(
-            at, f"the file can't be read as {shown}. Save it as UTF-8, without the coding line."
-        ) from None
-
+        at = len(data) - len(error.object) + error.start  # It leaves out a BOM.
+        raise undecodable(at, f"the file is binary, or is not valid {shown}. {advice}") from None
+    except (LookupError, SyntaxError, UnicodeError):
+        reason = f"the file can't be read as {shown}, or has UTF-8's BOM. Remove the coding line."
+        raise undecodable(declared.start(1) if declared else 0, reason) from None
     # Whoever stores the text writes UTF-8, and `inspect` (so Triton too) obeys the coding line
     # when it reads the file back.
-    if encoding != "utf-8" and (stale := _CODING_LINE.match(text)):
+    if not encoding.startswith("utf-8") and (stale := _CODING_LINE.match(text)):
         text = f"{text[: stale.start(1)]}utf-8{text[stale.end(1) :]}"
     return text
-
-
-def _is_wide_ascii(head: bytes) -> bool:
-    """Whether this is ASCII in UTF-16 without a BOM, where every other byte is zero."""
-    return len(head) >= 4 and any(all(head[i::2]) and not any(head[1 - i :: 2]) for i in (0, 1))
-
-
-def _normal_name(encoding: str) -> str:
-    """Python's tokenizer ignores suffixes on these names, as in Emacs' `utf-8-unix`."""
-    spelling = encoding.lower().replace("_", "-") + "-"
-    if spelling.startswith("utf-8-"):
-        return "utf-8"
-    if spelling.startswith(("latin-1-", "iso-8859-1-", "iso-latin-1-")):
-        return "latin-1"
-    return encoding

@@ -2,9 +2,11 @@
 
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from stepjudge import paths
 from stepjudge.benchmark.assets import prepare_assets
@@ -30,7 +32,6 @@ from stepjudge.judge.verify.diagnosis import Evidence, reject_failed
 from stepjudge.judge.verify.measure import measure
 from stepjudge.judge.verify.reader import Result, read_result
 from stepjudge.judge.verify.reference import REFERENCE, Trainer, TrustedRuns
-from stepjudge.paths import locked
 from stepjudge.protocol.messages import Done, Hello, InstallHooks, MeasureLink, Rate
 from stepjudge.sandbox.choose import choose_link, choose_sandbox
 from stepjudge.static_check.check import static_check
@@ -115,11 +116,13 @@ def prepare_benchmark(
     return PreparedBenchmark(hparams, home, prepare_assets(hparams, home), chosen)
 
 
-@contextmanager
-def alone(home: Path, announce: OnPhase) -> Iterator[None]:
+def alone(home: Path, announce: OnPhase) -> AbstractContextManager[object]:
     """Nothing else of ours may compute beside a timed section."""
-    with locked(home / "machine.lock", lambda: announce("waiting for another evaluation")):
-        yield
+    lock = FileLock(home / "machine.lock")
+    with suppress(Timeout):
+        return lock.acquire(blocking=False)
+    announce("waiting for another evaluation")
+    return lock.acquire(poll_interval=0.5)
 
 
 @contextmanager

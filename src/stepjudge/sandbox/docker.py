@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
+
 from stepjudge import paths
 from stepjudge.contract.errors import ErrorCode, HostError
 from stepjudge.hparams.link import Link
@@ -216,21 +218,15 @@ def _containers(engine: Engine, labels: dict[str, str]) -> list[dict[str, Any]]:
 
 
 def _remove(engine: Engine, container: str) -> None:
-    def remove(api: Any) -> None:
-        from docker.errors import APIError, NotFound
+    from docker.errors import APIError, NotFound
 
-        # The engine gives up after some seconds, and freeing much memory can take longer.
-        end = time.monotonic() + DEADLINE_SECONDS - 1
-        while True:
-            try:
-                api.remove_container(container, v=True, force=True)
-                return
-            except NotFound:
-                return
-            except APIError:
-                if time.monotonic() > end:
-                    raise
-                time.sleep(0.5)
+    # The engine gives up after some seconds, and freeing much memory can take longer.
+    stop = stop_after_delay(DEADLINE_SECONDS - 1)
+
+    @retry(retry=retry_if_exception_type(APIError), stop=stop, wait=wait_fixed(0.5), reraise=True)
+    def remove(api: Any) -> None:
+        with suppress(NotFound):
+            api.remove_container(container, v=True, force=True)
 
     engine.call(f"remove the container {container[:12]}", remove)
 

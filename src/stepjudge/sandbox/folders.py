@@ -1,7 +1,5 @@
 """A private folder for each run, which a later judge removes if this one is killed."""
 
-import fcntl
-import os
 import secrets
 import shutil
 import tempfile
@@ -9,42 +7,32 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from stepjudge.paths import locked, write_atomically
+from filelock import FileLock
+
+from stepjudge.paths import write_atomically
 
 
 @contextmanager
 def run_folder(home: Path) -> Iterator[Path]:
     runs = home / "runs"
-    with locked(home / "runs.lock"):  # Or a sweep could take a folder that is not yet held.
+    with FileLock(home / "runs.lock"):  # Or a sweep could take a folder that is not yet held.
         runs.mkdir(exist_ok=True)
         for leftover in runs.iterdir():
-            with suppress(OSError):
-                os.close(_hold(leftover))
-                shutil.rmtree(leftover)
+            with suppress(OSError), FileLock(leftover / "lock", blocking=False):
+                shutil.rmtree(leftover)  # Its judge is gone, or the lock would have raised.
         folder = Path(tempfile.mkdtemp(dir=runs))
-        hold = _hold(folder)
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-        os.close(hold)
+        held = FileLock(folder / "lock").acquire()
+    with held:
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def owner_id(home: Path) -> str:
     """Not the path, which judges in different containers may share."""
     path = home / "owner"
-    with locked(home / "runs.lock"):
+    with FileLock(home / "runs.lock"):
         if not path.exists():
             write_atomically(path, secrets.token_hex(8).encode())
         return path.read_text()
-
-
-def _hold(folder: Path) -> int:
-    """Lock a folder for as long as this process lives. Raises if its owner still does."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
-        os.close(descriptor)
-        raise
-    return descriptor

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+from filelock import FileLock
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from stepjudge.contract.errors import ErrorCode
-from stepjudge.paths import locked
 
 SCHEMA = "0002"
 READ_ONLY = "stepjudge_read_only"
@@ -33,7 +33,7 @@ def open_database(url: str | None, home: Path) -> Iterator[sa.Engine]:
         sa.event.listen(engine, "connect", _configure_sqlite)
         sa.event.listen(engine, "begin", _begin_sqlite)
     try:
-        with locked(home / "schema.lock"), engine.begin() as connection:
+        with FileLock(home / "schema.lock"), engine.begin() as connection:
             _migrate(connection)
         yield engine
     except SQLAlchemyError as error:

@@ -3,13 +3,13 @@
 import logging
 import sqlite3
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 import sqlalchemy as sa
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
+from tenacity import Retrying, retry, retry_if_exception, stop_after_delay, wait_fixed
 
 from stepjudge.contract.errors import ErrorCode
 from stepjudge.store.database import READ_ONLY
@@ -17,6 +17,12 @@ from stepjudge.store.database import READ_ONLY
 _WRITERS_LOCK = 0x5E9_1D6E
 _SWITCH_SECONDS = 30
 _RETRY_SECONDS = 2
+
+
+def _is_outage(error: BaseException) -> bool:
+    if isinstance(error, OperationalError):
+        logging.getLogger("stepjudge").warning("The database is unavailable: %s", error.orig)
+    return isinstance(error, OperationalError)
 
 
 class Store:
@@ -45,30 +51,21 @@ class Store:
                 session.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITERS_LOCK)))
             yield session
 
+    @retry(retry=retry_if_exception(_is_outage), wait=wait_fixed(_RETRY_SECONDS))
     def insist(self, write: Callable[[Session], object]) -> None:
         """Wait out the database. A verdict that was dropped would give its file a second chance."""
-        while True:
-            try:
-                with self.writing() as session:
-                    write(session)
-                return
-            except OperationalError as error:
-                logging.getLogger("stepjudge").warning(
-                    "The database is unavailable: %s", error.orig
-                )
-                time.sleep(_RETRY_SECONDS)
+        with self.writing() as session:
+            write(session)
 
 
 def _use_write_ahead_log(engine: sa.Engine) -> None:
     """If the switch meets a writer, SQLite fails it at once, whatever its busy_timeout."""
-    deadline = time.monotonic() + _SWITCH_SECONDS
-    with closing(engine.raw_connection()) as connection:
-        while True:
-            try:
-                connection.cursor().execute("PRAGMA journal_mode = WAL")
-                return
-            except sqlite3.Error as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    message = f"The database {engine.url.database} failed: {error}"
-                    raise ErrorCode.database_failed(message) from error
-                time.sleep(0.05)
+    busy = retry_if_exception(lambda e: getattr(e, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY)
+    stop = stop_after_delay(_SWITCH_SECONDS)
+    patiently = Retrying(retry=busy, stop=stop, wait=wait_fixed(0.05), reraise=True)
+    try:
+        with closing(engine.raw_connection()) as connection:
+            patiently(connection.cursor().execute, "PRAGMA journal_mode = WAL")
+    except sqlite3.Error as error:
+        message = f"The database {engine.url.database} failed: {error}"
+        raise ErrorCode.database_failed(message) from error

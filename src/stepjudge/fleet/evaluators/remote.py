@@ -3,8 +3,10 @@
 import time
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
+
+from tenacity import Retrying, retry_if_exception, wait_exponential
 
 from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.contract.job import Job
@@ -65,12 +67,10 @@ class RemoteHost(Host):
 
 def _persist(call: Callable[[], T], patience: float) -> T:
     """Repeat a call, which is always harmless, until it has failed for `patience` seconds."""
-    end, pause = None, 0.1
-    while True:
-        try:
-            return call()
-        except Failure as failure:
-            end = end or time.monotonic() + patience
-            if failure.code != ErrorCode.unreachable or time.monotonic() >= end:
-                raise
-        time.sleep(pause := min(2 * pause, 2))
+    end = cache(lambda: time.monotonic() + patience)
+    return Retrying(
+        retry=retry_if_exception(lambda e: getattr(e, "code", None) == ErrorCode.unreachable),
+        stop=lambda _: time.monotonic() >= end(),
+        wait=wait_exponential(0.2, max=2),
+        reraise=True,
+    )(call)
