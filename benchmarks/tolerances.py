@@ -19,7 +19,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from stepjudge.contract.verdict import Verdict
 from stepjudge.judge.calibrate import share_of_limit
-from stepjudge.judge.evaluate import alone, prepare_benchmark
+from stepjudge.judge.evaluate import alone
+from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.verify import limits
 from stepjudge.judge.verify.reference import Trainer, TrustedRuns
 from tests.submissions.corpus import BOTH, FAULTY, HONEST, Case, one_core
@@ -52,7 +53,7 @@ def has_turn(case, index):
 
 def calibrated_limits(layout, dtype, seeds):
     """This also leaves the references in the cache, from one sandbox rather than one each."""
-    benchmark = prepare_benchmark(layout.benchmark(dtype), "bubblewrap", note)
+    benchmark = PreparedBenchmark.of(layout.benchmark(dtype), "bubblewrap", note)
     found = {}
     with one_core(), alone(benchmark.home, note), ExitStack() as stack:
         trainer = Trainer(benchmark, stack)

@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepjudge.benchmark.hub import fetching
-from stepjudge.contract.errors import ErrorCode, Failure
+from stepjudge.contract.errors import ErrorCode
 
 BUILT_IN = "python-docs"
 _SUFFIXES = (".txt", ".text", ".md", ".json", ".jsonl", ".ndjson")
 _TEXT_BLOCK = 1 << 20
+_bad = ErrorCode.data_load_failed
 
 
 def corpus_files(name: str) -> list[Path]:
@@ -150,7 +151,3 @@ def _text_of(record: object, where: str) -> str:
     if not isinstance(text, str):
         raise _bad(f'{where}: expected a string, or an object with a string under "text".')
     return text
-
-
-def _bad(message: str) -> Failure:
-    return ErrorCode.data_load_failed(message)

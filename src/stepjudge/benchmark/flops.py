@@ -36,12 +36,12 @@ def gpu_peak_tflops(gpu: str, configured: float | None) -> float:
         if known is None:
             raise ErrorCode.invalid_hparams(
                 f"The peak of the GPU {gpu!r} is unknown. "
-                "Set mfu.gpu_peak_tflops to its dense bf16 TFLOP/s.",
+                "Set mfu.gpu_peak_tflops to its dense bf16 TFLOP/s."
             )
         return known
     if known is not None and abs(configured - known) > 0.05 * known:
         raise ErrorCode.invalid_hparams(
             f"mfu.gpu_peak_tflops is {configured:g}, but the GPU {gpu!r} peaks at {known:g}. "
-            "Correct it or remove it.",
+            "Correct it or remove it."
         )
     return configured

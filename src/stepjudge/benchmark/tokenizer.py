@@ -33,7 +33,7 @@ def local_tokenizer(name: str, home: Path) -> Path | None:
         if not (Path(name) / FILE).is_file():
             raise ErrorCode.data_load_failed(
                 f"{name} has no {FILE}. Save the tokenizer there with save_pretrained(), "
-                "or set benchmark_tokenizer_name.",
+                "or set benchmark_tokenizer_name."
             )
         return Path(name)
     if ".." in Path(name).parts:

@@ -23,14 +23,14 @@ def calibrate(
     """Try a benchmark's tolerances on honest and faulty runs. Exit 2 if they overlap."""
     from stepjudge.cli.render.progress import showing_phases
     from stepjudge.judge import calibrate as calibration
-    from stepjudge.judge.evaluate import prepare_benchmark
+    from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 
     with common.reporting(as_json), showing_phases() as on_phase:
         settings = common.read_hparams(hparams, num_gpus)
         if settings.ranks % dp_size:
             message = f"--dp-size {dp_size} does not divide the {settings.ranks} ranks."
             raise ErrorCode.invalid_option(message)
-        benchmark = prepare_benchmark(settings, sandbox, common.say)
+        benchmark = PreparedBenchmark.of(settings, sandbox, common.say)
         names = [str(settings.benchmark_master_seed + index) for index in range(seeds)]
         runs = list(calibration.calibrate(benchmark, names, dp_size, on_phase))
     misjudged = sorted({run.variant for run in runs if run.misjudged})

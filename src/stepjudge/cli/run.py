@@ -11,23 +11,16 @@ from stepjudge.contract.errors import ErrorCode
 if TYPE_CHECKING:
     from stepjudge.protocol.messages import Mode
 
+_HPARAMS = "The benchmark's settings.  [default: cpu, or with --rehearse, rehearsal]"
+_LINK = "shaped:RATE, pcie or unthrottled, instead of the benchmark's."
+_EVALUATOR = "Judge on that worker, with the token in EVAL_AUTH_TOKEN."
+
 
 def run(
     file: common.File,
-    hparams: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME|PATH",
-            help="The benchmark's settings.  [default: cpu, or with --rehearse, rehearsal]",
-        ),
-    ] = None,
+    hparams: Annotated[str | None, typer.Option(metavar="NAME|PATH", help=_HPARAMS)] = None,
     sandbox: common.SandboxName = "auto",
-    link: Annotated[
-        str | None,
-        typer.Option(
-            metavar="PROFILE", help="shaped:RATE, pcie or unthrottled, instead of the benchmark's."
-        ),
-    ] = None,
+    link: Annotated[str | None, typer.Option(metavar="PROFILE", help=_LINK)] = None,
     seed: common.Seed = None,
     num_gpus: common.Ranks = None,
     profile: Annotated[
@@ -36,12 +29,7 @@ def run(
     rehearse: Annotated[
         bool, typer.Option("--rehearse", help="Try a file written for CUDA on CPU ranks. No score.")
     ] = False,
-    evaluator: Annotated[
-        str | None,
-        typer.Option(
-            metavar="URL", help="Judge on that worker, with the token in EVAL_AUTH_TOKEN."
-        ),
-    ] = None,
+    evaluator: Annotated[str | None, typer.Option(metavar="URL", help=_EVALUATOR)] = None,
     as_json: common.Json = False,
 ) -> None:
     """Judge a file, print the verdict and store it.

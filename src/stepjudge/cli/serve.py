@@ -10,6 +10,8 @@ from stepjudge import paths
 from stepjudge.cli import common
 from stepjudge.contract.errors import ErrorCode
 
+_EVALUATOR = "Judge on this worker (repeat it for several), or on the cluster at ray://HOST:PORT."
+
 
 class Role(StrEnum):
     api = "api"
@@ -23,13 +25,7 @@ def serve(
     host: common.Address = "127.0.0.1",
     port: common.Port = 8080,
     sandbox: common.SandboxName = "auto",
-    evaluator: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="URL",
-            help="Judge on this worker (repeat it for several), or on the cluster at ray://HOST:PORT.",
-        ),
-    ] = None,
+    evaluator: Annotated[list[str] | None, typer.Option(metavar="URL", help=_EVALUATOR)] = None,
 ) -> None:
     """Run a competition: take submissions, score them, and serve the leaderboard."""
     from filelock import FileLock, Timeout

@@ -9,15 +9,11 @@ import typer
 from stepjudge import paths
 from stepjudge.cli import common
 
+_HPARAMS = "A benchmark to allow (repeat it for several). Without any, the bundled ones."
+
 
 def worker(
-    hparams: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME|PATH",
-            help="A benchmark to allow (repeat it for several). Without any, the bundled ones.",
-        ),
-    ] = None,
+    hparams: Annotated[list[str] | None, typer.Option(metavar="NAME|PATH", help=_HPARAMS)] = None,
     host: common.Address = "127.0.0.1",
     port: common.Port = 8000,
     sandbox: common.SandboxName = "auto",

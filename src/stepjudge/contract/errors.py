@@ -113,7 +113,7 @@ class ErrorCode(StrEnum):
 
 def kind_of(code: str | None) -> Kind | None:
     """A code that was stored or sent is text, and may be a later release's."""
-    return ErrorCode[code].kind if code in ErrorCode.__members__ else None
+    return ErrorCode[code].kind if code and code in ErrorCode.__members__ else None
 
 
 class Failure(Exception):

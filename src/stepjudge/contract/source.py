@@ -42,7 +42,7 @@ def read_source(path: Path) -> Source:
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", None) or error
         raise ErrorCode.no_file(
-            f"{one_line(str(path), 300)}: {why}. Give the path of a readable Python file.",
+            f"{one_line(str(path), 300)}: {why}. Give the path of a readable Python file."
         ) from None
     return decode_source(path.name, data)
 
@@ -52,7 +52,7 @@ def decode_source(name: str, data: bytes) -> Source:
     if len(data) > MAX_SOURCE_BYTES:
         raise ErrorCode.code_too_large(
             f"{name}: the file is over the limit of {MAX_SOURCE_BYTES:,} bytes. "
-            "Remove embedded data and unused code.",
+            "Remove embedded data and unused code."
         )
     text = _decode(name, data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
     if not text.strip():

@@ -88,7 +88,7 @@ def _locate(name: str) -> Path:
     if os.path.lexists(name):  # Unlike Path.exists, this never raises.
         return Path(name)
     raise ErrorCode.invalid_hparams(
-        f"There is no hparams file {name!r}. Give a path, or one of: {', '.join(sorted(known))}.",
+        f"There is no hparams file {name!r}. Give a path, or one of: {', '.join(sorted(known))}."
     )
 
 

@@ -12,7 +12,6 @@ from typing import Any
 from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.contract.text import plain
 from stepjudge.protocol.messages import Crash
-from stepjudge.sandbox.base import Breach
 
 _USES_OPTIMIZER = re.compile(
     r"'NoneType' object has no attribute '(step|zero_grad|param_groups|state|defaults)'"
@@ -72,8 +71,9 @@ class Activity:
         message = f"{_who(rank)} sent the judge {what} {self.during}."
         return self._failure(ErrorCode.protocol_violation, message, rank=rank)
 
-    def breached(self, breach: Breach) -> Failure:
-        return self._failure(breach.code, f"{breach.message.removesuffix('.')} {self.during}.")
+    def breached(self, breach: Failure) -> Failure:
+        message = f"{breach.message.removesuffix('.')} {self.during}."
+        return self._failure(ErrorCode[breach.code], message)
 
     def timed_out(self, ranks: list[int], limit: str) -> Failure:
         late = f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}" if ranks else _who(None)
@@ -93,7 +93,4 @@ def _who(rank: int | None) -> str:
 
 
 def _signal_name(number: int) -> str:
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return "unknown"
+    return next((known.name for known in signal.Signals if known == number), "unknown")

@@ -4,7 +4,6 @@ import fcntl
 import mmap
 import os
 from contextlib import suppress
-from types import TracebackType
 from typing import Any, Self
 
 from numpy.typing import NDArray
@@ -23,9 +22,7 @@ class Buffer:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         os.close(self.descriptor)
 
     @classmethod

@@ -75,8 +75,7 @@ def calibrate(
             allowed = limits.calibrated(floors, trusted.noise, hello.layout)
             for name, recipe in variants(benchmark.hparams).items():
                 announce(f"seed {seed}: {name}")
-                errors = measure(
-                    Result.of(trusted.run(recipe)), trusted.reference, trusted.sample, dtype
-                )
+                result = Result.of(trusted.run(recipe))
+                errors = measure(result, trusted.reference, trusted.sample, dtype)
                 checks = check_training(errors, allowed, hello.layout)
                 yield Run(name, recipe.fault is None, seed, checks)

@@ -105,9 +105,8 @@ def _sandbox(chosen: Sandbox) -> Finding:
 
 def _shaping(sandbox: Sandbox, link: Link) -> Finding:
     if obstacle := sandbox.shaping_obstacle():
-        return Finding(
-            "link shaping", "problem" if link.kind == "shaped" else "note", f"{obstacle}."
-        )
+        state: State = "problem" if link.kind == "shaped" else "note"
+        return Finding("link shaping", state, f"{obstacle}.")
     return Finding("link shaping", "ok", f"It works in {sandbox.name}.")
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from stepjudge import paths
-from stepjudge.benchmark.assets import prepare_assets
 from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.contract.job import Job
 from stepjudge.contract.source import Source
@@ -33,7 +32,7 @@ from stepjudge.judge.verify.measure import measure
 from stepjudge.judge.verify.reader import Result, read_result
 from stepjudge.judge.verify.reference import REFERENCE, Trainer, TrustedRuns
 from stepjudge.protocol.messages import Done, Hello, InstallHooks, MeasureLink, Rate
-from stepjudge.sandbox.choose import choose_link, choose_sandbox
+from stepjudge.sandbox.choose import choose_link
 from stepjudge.static_check.check import static_check
 from stepjudge.static_check.strategy import Strategy
 
@@ -67,7 +66,7 @@ def _evaluate(
         notes.strategy = asdict(strategy)
     with alone(paths.home(), phase.announce), Buffer() as buffer, ExitStack() as stack:
         with phase("assets"):
-            benchmark = prepare_benchmark(hparams, job.sandbox, notes.notices.append)
+            benchmark = PreparedBenchmark.of(hparams, job.sandbox, notes.notices.append)
             batches = benchmark.batches(job.seed, strategy.dp_size)
         with _started(benchmark, notes, phase, journals) as (session, hello):
             run = SubmissionRun(
@@ -100,20 +99,10 @@ def survey(hparams: Hparams, sandbox: str) -> Diagnostics:
     notes = Diagnostics()
     phase = Phases(notes.phases, lambda name: None)
     with alone(paths.home(), phase.announce), ExitStack() as stack:
-        benchmark = prepare_benchmark(hparams, sandbox, notes.notices.append)
-        benchmark.batches(
-            "", hparams.ranks
-        )  # It raises if the corpus is too small for some layout.
+        benchmark = PreparedBenchmark.of(hparams, sandbox, notes.notices.append)
+        benchmark.batches("", hparams.ranks)  # It raises if some layout would lack rows.
         with _started(benchmark, notes, phase, Journals(hparams.ranks, stack)):
             return notes
-
-
-def prepare_benchmark(
-    hparams: Hparams, sandbox: str, notify: Callable[[str], None]
-) -> PreparedBenchmark:
-    home = paths.home()
-    chosen = choose_sandbox(sandbox, hparams.device, notify)
-    return PreparedBenchmark(hparams, home, prepare_assets(hparams, home), chosen)
 
 
 def alone(home: Path, announce: OnPhase) -> AbstractContextManager[object]:
@@ -130,16 +119,12 @@ def _started(
     benchmark: PreparedBenchmark, notes: Diagnostics, phase: Phases, journals: Journals
 ) -> Iterator[tuple[Session, Hello]]:
     """Start the sandbox, and learn what can be learnt from it while it can still be trusted."""
+    hparams, sandbox = benchmark.hparams, benchmark.sandbox
     with ExitStack() as stack:
         with phase("start"):
-            link = choose_link(
-                benchmark.sandbox, Link.parse(benchmark.hparams.link), notes.notices.append
-            )
-            notes.sandbox, notes.link = benchmark.sandbox.name, str(link)
-            notes.image = benchmark.sandbox.image()
-            notes.ranked &= not (
-                benchmark.hparams.device == "cuda" and benchmark.hparams.docker.share_gpu
-            )
+            link = choose_link(sandbox, Link.parse(hparams.link), notes.notices.append)
+            notes.sandbox, notes.link, notes.image = sandbox.name, str(link), sandbox.image()
+            notes.ranked &= not (hparams.device == "cuda" and hparams.docker.share_gpu)
             session, hello = stack.enter_context(benchmark.launch(link))
             notes.hardware, notes.parameters = hello.hardware, hello.layout.parameters
             notes.software = f"{hello.software}, stepjudge {release_hash()}"
@@ -148,12 +133,10 @@ def _started(
             if len(session.ranks) > 1:
                 rate = session.ask_all(MeasureLink(), Rate)[0]
                 notes.communication["bytes_per_second"] = rate.per_second
-            session.activity = Activity(
-                "in the test of stepjudge's own hooks", ErrorCode.judge_failed
-            )
+            session.activity = Activity("trying stepjudge's own hooks", ErrorCode.judge_failed)
             hooks = InstallHooks(mode=notes.mode)
             session.ask({r: (hooks, [journals.descriptors[r]]) for r in session.ranks}, Done)
-            session.activity = Activity("while starting", benchmark.sandbox.failure_code)
+            session.activity = Activity("while starting", sandbox.failure_code)
         try:
             yield session, hello
         finally:

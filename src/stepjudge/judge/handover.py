@@ -69,7 +69,7 @@ def _logits_source(
     if logits.shape[1:] != row:
         cut = len(logits.shape) == 3 and logits.shape[1] < row[0]
         raise (ErrorCode.sequence_truncation if cut else ErrorCode.invalid_logits_shape)(
-            f"Rank {rank}'s final_logits has shape {list(logits.shape)}. {expected}",
+            f"Rank {rank}'s final_logits has shape {list(logits.shape)}. {expected}"
         )
     return rank, logits
 
@@ -83,7 +83,7 @@ def _logit_pieces(
         if piece:
             if piece.name != LOGITS or not _fits(piece, row):
                 raise ErrorCode.invalid_logits_shape(
-                    f"Rank {rank}'s shard of final_logits is not part of a {list(row)} row.",
+                    f"Rank {rank}'s shard of final_logits is not part of a {list(row)} row."
                 )
             pieces.setdefault(piece, rank)
     return [(rank, piece) for piece, rank in pieces.items()]
@@ -99,13 +99,13 @@ def _state_pieces(offers: Sequence[Offer], layout: Layout) -> list[tuple[int, Pi
     if not pieces:
         raise ErrorCode.missing_final_state(
             "No rank returned any weights. final_state takes Hugging Face's keys, "
-            f"such as {layout.weights[0].name}.",
+            f"such as {layout.weights[0].name}."
         )
     for rank, piece in pieces:
         if not _fits(piece, shape := known[piece.name].shape):
             raise ErrorCode.invalid_final_state_shape(
                 f"Rank {rank}'s {piece.name} has shape {list(piece.whole)}, and must fit "
-                f"{list(shape)}. Return a weight whole, or as a DTensor.",
+                f"{list(shape)}. Return a weight whole, or as a DTensor."
             )
     given = {known[piece.name].name for _, piece in pieces}
     if missing := [weight.name for weight in layout.weights if weight.name not in given]:

@@ -1,14 +1,16 @@
 """A benchmark made ready on this host: its assets, and a way to start ranks for it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stepjudge.benchmark.assets import Assets, uses_own_tokenizer
+from stepjudge import paths
+from stepjudge.benchmark.assets import Assets, prepare_assets, uses_own_tokenizer
 from stepjudge.benchmark.corpus import corpus_files, draw_batches
 from stepjudge.contract.job import derive_seed
 from stepjudge.hparams.link import Link
@@ -17,6 +19,7 @@ from stepjudge.judge.blame import Activity
 from stepjudge.judge.session import Deadline, Session, listening
 from stepjudge.protocol.messages import Hello, Task
 from stepjudge.sandbox.base import Sandbox, Spec
+from stepjudge.sandbox.choose import choose_sandbox
 from stepjudge.sandbox.folders import owner_id, run_folder
 from stepjudge.sandbox.gpus import Gpus
 
@@ -40,6 +43,11 @@ class PreparedBenchmark:
     home: Path
     assets: Assets
     sandbox: Sandbox
+
+    @classmethod
+    def of(cls, hparams: Hparams, sandbox: str, notify: Callable[[str], None]) -> Self:
+        home, chosen = paths.home(), choose_sandbox(sandbox, hparams.device, notify)
+        return cls(hparams, home, prepare_assets(hparams, home), chosen)
 
     @property
     def task(self) -> Task:

@@ -128,9 +128,8 @@ class Session:
         try:
             channel.send(sock, *order)
         except TimeoutError:
-            raise self.activity.timed_out(
-                [] if rank is None else [rank], str(self.deadline)
-            ) from None
+            late = [] if rank is None else [rank]
+            raise self.activity.timed_out(late, str(self.deadline)) from None
         except OSError:  # Not only a closed socket: ranks can use up the descriptors in flight.
             raise self._explain([(rank, None)]) from None
 

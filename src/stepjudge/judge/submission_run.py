@@ -113,9 +113,8 @@ class SubmissionRun:
         return plan
 
     def _enter(self, during: str, code: ErrorCode) -> None:
-        self.session.activity = Activity(
-            during, code, self.job.source.name, self.job.mode == "rehearse"
-        )
+        job = self.job
+        self.session.activity = Activity(during, code, job.source.name, job.mode == "rehearse")
 
     def _orders(
         self, command: Message, batches: NDArray[np.int64], stack: ExitStack

@@ -1,7 +1,7 @@
 """The messages between the judge and a sandbox. The judge trusts no reply's size or content."""
 
 from math import prod
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
@@ -106,7 +106,7 @@ class Task(Message):
     batch_size: int
     sequence_length: int
     steps: int
-    optimizer: dict[str, float | tuple[float, float]]
+    optimizer: dict[str, Any]
     micro_batch_tokens: int
     share_gpu: bool = False
 

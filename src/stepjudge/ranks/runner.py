@@ -16,8 +16,7 @@ import torch
 from stepjudge.benchmark.model import build_model
 from stepjudge.protocol.messages import WARMUP_STEPS, InstallHooks, Load, Offer, WarmUp, Write
 from stepjudge.ranks import handover
-from stepjudge.ranks.buffers import read_integers
-from stepjudge.ranks.copier import Copier
+from stepjudge.ranks.buffers import Copier, read_integers
 from stepjudge.ranks.crash import unusable_model
 from stepjudge.ranks.journal.recorder import recording
 from stepjudge.ranks.journal.stack_sampler import sampling_stacks

@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from stepjudge.protocol.journal import CALL, SIZE, Call, Op, offset_of
 from stepjudge.ranks import handover
 from stepjudge.ranks import torch_internals as internals
-from stepjudge.ranks.copier import Copier
+from stepjudge.ranks.buffers import Copier
 from stepjudge.ranks.journal.recorder import recording
 from stepjudge.ranks.journal.writing import Journal
 from stepjudge.ranks.world import Setup, synchronize

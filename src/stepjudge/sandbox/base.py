@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from stepjudge.contract.errors import ErrorCode
+from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.hparams.link import Link
 from stepjudge.hparams.settings import Resources
 from stepjudge.protocol.messages import Device
@@ -34,14 +34,6 @@ class Spec:
     resources: Resources
     link: Link
     gpus: Gpus | None
-
-
-@dataclass(frozen=True)
-class Breach:
-    """A limit that the program went over, as seen from outside."""
-
-    code: ErrorCode
-    message: str
 
 
 class Output:
@@ -84,15 +76,13 @@ class SandboxInstance(ABC):
     def destroy(self) -> None:
         """Return once nothing of it runs. Raises HostError if it won't die."""
 
-    def breach(self) -> Breach | None:
-        """Called several times a second, so it must be cheap."""
+    def breach(self) -> Failure | None:
+        """A limit that it went over, seen from outside. It is asked often, so must be cheap."""
         if self.output.size > (limit := self.spec.resources.output_limit):
-            return Breach(
-                ErrorCode.output_limit, f"The ranks printed more than {show_size(limit)}."
-            )
+            return ErrorCode.output_limit(f"The ranks printed more than {show_size(limit)}.")
         return None
 
-    def autopsy(self) -> Breach | None:
+    def autopsy(self) -> Failure | None:
         """After a rank has failed: whether a limit was the cause. It may take its time."""
         return self.breach()
 
@@ -128,18 +118,14 @@ class Sandbox(ABC):
         """Remove what this owner's dead judges left, where that can outlive them."""
 
 
-def out_of_memory(resources: Resources) -> Breach:
+def out_of_memory(resources: Resources) -> Failure:
     limit = show_size(resources.memory_limit)
-    return Breach(
-        ErrorCode.out_of_memory, f"The ranks together used more than {limit} of host memory."
-    )
+    return ErrorCode.out_of_memory(f"The ranks together used more than {limit} of host memory.")
 
 
-def too_many_processes(resources: Resources) -> Breach:
+def too_many_processes(resources: Resources) -> Failure:
     limit = resources.process_limit
-    return Breach(
-        ErrorCode.process_limit, f"The ranks started more than {limit} processes and threads."
-    )
+    return ErrorCode.process_limit(f"The ranks started more than {limit} processes and threads.")
 
 
 def show_size(size: int) -> str:

@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from stepjudge.contract.errors import Failure
 from stepjudge.paths import PACKAGE
 from stepjudge.sandbox import local, network, seccomp, watchdog
-from stepjudge.sandbox.base import Breach, Sandbox, SandboxInstance, Spec, scratch_environment
+from stepjudge.sandbox.base import Sandbox, SandboxInstance, Spec, scratch_environment
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 _SETTINGS = ("/etc/ld.so.cache", "/etc/alternatives", "/sys/devices/system")
@@ -81,7 +82,7 @@ class _BubblewrapInstance(local.LocalInstance):
     def link_bytes(self) -> int | None:
         return network.sent_bytes(self._pid)
 
-    def breach(self) -> Breach | None:
+    def breach(self) -> Failure | None:
         if self._init is None:
             return None
         root = Path(f"/proc/{self._pid}/root")

@@ -9,11 +9,11 @@ from typing import Any
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from stepjudge import paths
-from stepjudge.contract.errors import ErrorCode, HostError
+from stepjudge.contract.errors import ErrorCode, Failure, HostError
 from stepjudge.hparams.link import Link
 from stepjudge.protocol.messages import Device
 from stepjudge.sandbox import base, image, network
-from stepjudge.sandbox.base import Breach, Output, Sandbox, SandboxInstance, Spec
+from stepjudge.sandbox.base import Output, Sandbox, SandboxInstance, Spec
 from stepjudge.sandbox.engine import DEADLINE_SECONDS, Engine
 from stepjudge.sandbox.folders import owner_id
 
@@ -125,7 +125,7 @@ class _Container(SandboxInstance):
             return network.loopback_bytes(self._engine.call("count bytes", read).decode())
         return None
 
-    def autopsy(self) -> Breach | None:
+    def autopsy(self) -> Failure | None:
         filters = {"container": self._id, "event": ["oom", "kill"]}
         window = {"since": f"{self._since:.3f}", "until": f"{time.time():.3f}"}
         events = self._engine.call(

@@ -68,7 +68,7 @@ class Gpus:
         except NoReading as reason:
             raise ErrorCode.no_gpu(
                 f"This benchmark needs NVIDIA GPUs, and {reason}. Install the driver, "
-                "or use --hparams cpu.",
+                "or use --hparams cpu."
             ) from None
         try:
             yield

@@ -69,7 +69,7 @@ def build_arguments(device: Device, base: str | None, flash_attn: str | None) ->
     if not architectures or not set(architectures) <= set(_ARCHITECTURES):
         raise ErrorCode.invalid_option(
             f"--flash-attn takes architectures from {', '.join(_ARCHITECTURES)}, not "
-            f"{flash_attn!r}. An A100 is 80, an H100 is 90, and both are 80,90.",
+            f"{flash_attn!r}. An A100 is 80, an H100 is 90, and both are 80,90."
         )
     return {
         "BASE": base or _BASE_WITH_NVCC,

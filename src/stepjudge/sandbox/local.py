@@ -43,7 +43,7 @@ def runtime_environment() -> dict[str, str]:
     }
 
 
-def failure_of(command: list[str], descriptors: Sequence[int] = ()) -> str | None:
+def failure_of(command: list[str]) -> str | None:
     """Try a command. Returns the last line that it printed if it failed."""
     try:
         done = subprocess.run(
@@ -52,7 +52,6 @@ def failure_of(command: list[str], descriptors: Sequence[int] = ()) -> str | Non
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=30,
-            pass_fds=descriptors,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
@@ -115,7 +114,7 @@ class LocalInstance(SandboxInstance):
 def stuck(pid: int) -> Failure:
     return ErrorCode.sandbox_failed(
         f"The sandbox (process {pid}) is still there {DYING_SECONDS} s after it was killed. "
-        "A driver or a file system is stuck.",
+        "A driver or a file system is stuck."
     )
 
 

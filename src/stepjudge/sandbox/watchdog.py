@@ -10,14 +10,14 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from stepjudge.contract.errors import ErrorCode
+from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.hparams.settings import Resources
-from stepjudge.sandbox.base import Breach, out_of_memory, too_many_processes
+from stepjudge.sandbox.base import out_of_memory, too_many_processes
 
 _MOST_DESCRIPTORS = 100_000
 
 
-def inspect(root: Path, resources: Resources) -> Breach | None:
+def inspect(root: Path, resources: Resources) -> Failure | None:
     """`root` is the sandbox's root folder, as the judge sees it."""
     try:
         if (root / "proc").stat().st_dev == Path("/proc").stat().st_dev:
@@ -33,9 +33,7 @@ def inspect(root: Path, resources: Resources) -> Breach | None:
         return too_many_processes(resources)
     descriptors = list(islice(_descriptors(processes), _MOST_DESCRIPTORS + 1))
     if len(descriptors) > _MOST_DESCRIPTORS:  # Looking at more would stall the judge.
-        return Breach(
-            ErrorCode.process_limit, f"The ranks opened more than {_MOST_DESCRIPTORS:,} files."
-        )
+        return ErrorCode.process_limit(f"The ranks opened more than {_MOST_DESCRIPTORS:,} files.")
     files += _memory_files(descriptors)
     if files + 1024 * _total(statuses, "RssAnon|RssShmem") <= resources.memory_limit:
         return None

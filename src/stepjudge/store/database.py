@@ -81,12 +81,12 @@ def _migrate(connection: sa.Connection) -> None:
     if found is not None and not re.fullmatch(r"\d{4}", found):
         raise ErrorCode.invalid_hparams(
             f"The database belongs to another program: its schema is {found!r}. "
-            "Point storage.database_url at a new one.",
+            "Point storage.database_url at a new one."
         )
     if found is not None and found > SCHEMA:
         raise ErrorCode.database_too_new(
             f"The database has schema {found}, newer than this release's {SCHEMA}. "
-            "Upgrade stepjudge.",
+            "Upgrade stepjudge."
         )
     from alembic import command, config  # Slow to import, and rarely needed.
 

@@ -1,4 +1,4 @@
-"""The verdicts of local runs."""
+"""Submitted code, and the verdicts of local runs."""
 
 import json
 from contextlib import suppress
@@ -10,12 +10,16 @@ from sqlalchemy.orm import Session
 from stepjudge.contract.source import Source
 from stepjudge.contract.text import plain
 from stepjudge.contract.verdict import Verdict
-from stepjudge.store.models import Code, LocalRun, utc_now
+from stepjudge.store.models import Code, LocalRun, Submission, utc_now
 
 
 def keep_code(session: Session, source: Source) -> None:
     with suppress(IntegrityError), session.begin_nested():
         session.execute(sa.insert(Code).values(sha256=source.sha256, text=source.text))
+
+
+def source_of(session: Session, submission: Submission) -> Source:
+    return Source(submission.file_name, session.get_one(Code, submission.code_hash).text)
 
 
 def record_run(engine: sa.Engine, source: Source, hparams_name: str, verdict: Verdict) -> int:

@@ -6,10 +6,10 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from stepjudge.contract.errors import ErrorCode
-from stepjudge.contract.source import Source
 from stepjudge.contract.text import plain
 from stepjudge.contract.views import RUNNING, WAITING, Status
-from stepjudge.store.models import Code, Submission, utc_now
+from stepjudge.store.history import source_of
+from stepjudge.store.models import Submission, utc_now
 from stepjudge.validator.intake import tree_hash
 from stepjudge.validator.standings import current_season, update_standing
 
@@ -42,7 +42,7 @@ def rejudge(session: Session, identity: str) -> None:
 
 def _forbid_copies(session: Session, submission: Submission) -> None:
     """After an `error` the file was free to be submitted again."""
-    tree = tree_hash(Source(submission.file_name, session.get_one(Code, submission.code_hash).text))
+    tree = tree_hash(source_of(session, submission))
     twins = sa.select(Submission.id).filter_by(season=submission.season, tree_hash=tree)
     if twin := session.scalar(twins):
         raise ErrorCode.invalid_option(f"{twin} has the same code. Rejudge that one.")

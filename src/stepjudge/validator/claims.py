@@ -9,16 +9,8 @@ from sqlalchemy.orm import Session
 
 from stepjudge.contract.source import Source
 from stepjudge.contract.views import HostState, Status
-from stepjudge.store.models import (
-    Code,
-    Draw,
-    HostRecord,
-    Judging,
-    Reference,
-    Season,
-    Submission,
-    TitleMatch,
-)
+from stepjudge.store.history import source_of
+from stepjudge.store.models import HostRecord, Judging, Reference, Season, Submission, TitleMatch
 from stepjudge.validator import scoring
 from stepjudge.validator.hosts.roster import OUT_OF_SERVICE
 from stepjudge.validator.queue import round_so_far, running, verdicts_of, waiting
@@ -50,7 +42,7 @@ def claim(session: Session, season: int, host: int, now: datetime) -> Assignment
     free = _free_hosts(session, now)
     if host not in free:
         return None
-    judging = _next_in_title_match(session, session.get_one(Season, season), host, now)
+    judging = _next_in_match(session, session.get_one(Season, season), host, now)
     judging = judging or _next_in_queue(session, season, host, free, now)
     if judging is None:
         return None
@@ -96,9 +88,7 @@ def _next_in_queue(
     return None
 
 
-def _next_in_title_match(
-    session: Session, season: Season, host: int, now: datetime
-) -> Judging | None:
+def _next_in_match(session: Session, season: Season, host: int, now: datetime) -> Judging | None:
     if (pairing := crown_of(season).pending_match) is None:
         return None
     rivals = Judging.submission.in_((pairing.challenger, pairing.holder))
@@ -128,10 +118,8 @@ def _is_stranded(session: Session, match: TitleMatch) -> bool:
     """Its host is lost, or passes its checks and yet keeps failing at this."""
     verdicts = verdicts_of(session, Judging.title_match == match.id)
     faults = len(verdicts) - len(scoring.counted(verdicts))
-    return (
-        faults > scoring.HOST_RETRIES
-        or session.get_one(HostRecord, match.host).state in OUT_OF_SERVICE
-    )
+    host = session.get_one(HostRecord, match.host)
+    return faults > scoring.HOST_RETRIES or host.state in OUT_OF_SERVICE
 
 
 def _assignment(session: Session, judging: Judging) -> Assignment:
@@ -140,7 +128,7 @@ def _assignment(session: Session, judging: Judging) -> Assignment:
         judging.id,
         judging.job_id,
         submission.id,
-        Source(submission.file_name, session.get_one(Code, submission.code_hash).text),
-        seed_of(session.get_one(Draw, judging.draw), judging.run),
+        source_of(session, submission),
+        seed_of(session, judging),
         needs_review=judging.title_match is None and submission.review is None,
     )

@@ -70,7 +70,7 @@ def report(session: Session, judging_id: int, verdict: Verdict, now: datetime) -
         # A slow spell of the host can lose a title match, but only wrong work takes a score away.
         _conclude(session, submission, scoring.Outcome(Status.FAILED_EVALUATION, verdict), now)
     else:
-        _advance(session, session.get_one(TitleMatch, judging.title_match), season, verdict, now)
+        _advance(session, judging.title_match, season, verdict, now)
     return True
 
 
@@ -149,20 +149,17 @@ def _sole_host(session: Session, submission: Submission) -> int | None:
     return hosts.pop() if len(hosts) == 1 else None
 
 
-def _advance(
-    session: Session, match: TitleMatch, season: Season, last: Verdict, now: datetime
-) -> None:
+def _advance(session: Session, number: int, season: Season, last: Verdict, now: datetime) -> None:
+    match, in_match = session.get_one(TitleMatch, number), Judging.title_match == number
     rules = rules_of(season)
-    verdicts = verdicts_of(session, Judging.title_match == match.id)
+    verdicts = verdicts_of(session, in_match)
     if not scoring.counted([last]):
         # It is retried for as long as it takes: neither side may lose by the host's fault.
         match.queued_at = now + _back_off(verdicts, rules)
     elif len(scoring.counted(verdicts)) >= 2 * rules.evaluation_runs:
 
-        def score(number: int) -> float:
-            runs = verdicts_of(
-                session, Judging.title_match == match.id, Judging.submission == number
-            )
+        def score(rival: int) -> float:
+            runs = verdicts_of(session, in_match, Judging.submission == rival)
             return median_low([run.mfu for run in runs if run.success] or [0.0])
 
         match.challenger_score, match.holder_score = score(match.challenger), score(match.holder)

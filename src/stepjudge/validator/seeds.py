@@ -9,7 +9,7 @@ import secrets
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from stepjudge.store.models import Draw, Submission
+from stepjudge.store.models import Draw, Judging, Submission
 
 
 def draw_for(session: Session, submission_number: int) -> Draw:
@@ -24,5 +24,6 @@ def draw_anew(session: Session) -> Draw:
     return draw
 
 
-def seed_of(draw: Draw, run: int) -> str:
-    return hmac.digest(bytes.fromhex(draw.secret), str(run).encode(), "sha256")[:16].hex()
+def seed_of(session: Session, judging: Judging) -> str:
+    secret = session.get_one(Draw, judging.draw).secret
+    return hmac.digest(bytes.fromhex(secret), str(judging.run).encode(), "sha256")[:16].hex()

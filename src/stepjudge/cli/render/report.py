@@ -61,13 +61,8 @@ def print_verdict(name: str, verdict: Verdict) -> None:
     elif verdict.success:
         figures = f"matmul MFU {verdict.mfu_matmul:.2f}%, {verdict.tps:,.0f} tokens/s"
         mfu = Text(f"MFU {verdict.mfu:.2f}%", "bold")
-        line(
-            outcome(verdict),
-            f" {name}: ",
-            mfu,
-            f" ({figures})",
-            "" if notes.ranked else ", unranked",
-        )
+        unranked = "" if notes.ranked else ", unranked"
+        line(outcome(verdict), f" {name}: ", mfu, f" ({figures}){unranked}")
     else:
         line(outcome(verdict), f" {name}: {verdict.error_code}")
         line("\n".join(f"  {text}" for text in (verdict.error or "").splitlines()))

@@ -46,7 +46,7 @@ class Order(BaseModel):
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"])) or "the body"
             raise ErrorCode.invalid_request(
-                f"{place}: {first['msg']}. Do both ends run the same release of stepjudge?",
+                f"{place}: {first['msg']}. Do both ends run the same release of stepjudge?"
             ) from None
 
 
@@ -74,6 +74,6 @@ def read_token() -> str:
     if not (token and token.isascii() and token.isprintable()):
         raise ErrorCode.unauthorized(
             "Set EVAL_AUTH_TOKEN to the worker's token, in plain ASCII. "
-            "`openssl rand -hex 32` makes one.",
+            "`openssl rand -hex 32` makes one."
         )
     return token

@@ -57,7 +57,7 @@ class Terms:
             needed = "--hparams rehearsal" if job.mode == "rehearse" else "the same --hparams"
             raise ErrorCode.not_allowed(
                 f"This worker doesn't allow the job's {', '.join(keys)}. "
-                f"Its operator can start it with {needed}.",
+                f"Its operator can start it with {needed}."
             )
         if job.sandbox not in ("auto", sandbox := self._sandbox_for(asked.device)):
             raise ErrorCode.not_allowed(f"This worker judges only in the {sandbox} sandbox.")

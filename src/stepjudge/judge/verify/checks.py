@@ -55,7 +55,7 @@ def check_crusades(
         if (possible := _changed_share(final, initial, sample)) < limit:
             raise ErrorCode.unjudgeable_benchmark(
                 f"verification.min_params_changed_ratio is {limit}, but the reference itself "
-                f"changes only {possible:.3f} of the weights. Lower it.",
+                f"changes only {possible:.3f} of the weights. Lower it."
             )
         share = _changed_share(result.weights, initial, sample)
         checks.append(Check(name="params_changed", value=share, limit=limit, at_least=True))

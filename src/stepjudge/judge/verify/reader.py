@@ -63,9 +63,7 @@ def read_result(descriptor: int, plan: Plan, sample: Sample, dtype: Dtype) -> Re
         if not seen[span].all():
             raise (
                 ErrorCode.missing_logits if name == LOGITS else ErrorCode.incomplete_final_state
-            )(
-                f"Some shards of {name} are missing. Every rank that holds one must return it.",
-            )
+            )(f"Some shards of {name} are missing. Every rank that holds one must return it.")
     end = sample.spans[-1].start
     return Result(
         values[:end],

@@ -29,9 +29,7 @@ _IDLE_SHARE = 0.2
 @contextmanager
 def sampling_stacks(journal: Journal) -> Iterator[None]:
     stop = threading.Event()
-    threading.Thread(
-        target=_sample, args=(journal, stop), name="stack sampler", daemon=True
-    ).start()
+    threading.Thread(target=_sample, args=(journal, stop), name="sampler", daemon=True).start()
     try:
         yield
     finally:

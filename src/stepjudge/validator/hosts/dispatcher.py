@@ -100,9 +100,7 @@ class Dispatcher:
         def record(session: Session) -> None:
             if objection:
                 wrong = scoring.rejects(verdict)
-                owed = faults.rejudge_failed_runs(
-                    session, self.number, utc_now(), miscomputes=wrong
-                )
+                owed = faults.rejudge_failed(session, self.number, utc_now(), miscomputes=wrong)
                 for identity in owed:
                     log.warning("%s, which %s failed, will be judged again.", identity, self)
             facts = facts_of(verdict)

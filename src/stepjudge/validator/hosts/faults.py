@@ -38,9 +38,7 @@ def may_be_to_blame(session: Session, host: int) -> bool:
     return False
 
 
-def rejudge_failed_runs(
-    session: Session, host: int, now: datetime, *, miscomputes: bool
-) -> list[str]:
+def rejudge_failed(session: Session, host: int, now: datetime, *, miscomputes: bool) -> list[str]:
     """Start over the rounds and title matches in which it failed a file. Returns the rounds' files.
 
     Only a host that miscomputes excuses a wrong result.

@@ -21,13 +21,8 @@ from stepjudge.judge.release import release_hash
 from stepjudge.protocol.messages import WIDE_MATMULS
 from stepjudge.store.models import Season
 from stepjudge.store.transactions import Store
-from stepjudge.validator.hosts.fitness import (
-    Standard,
-    known_file,
-    known_job,
-    require_fit,
-    with_peak,
-)
+from stepjudge.validator.hosts import fitness
+from stepjudge.validator.hosts.fitness import Standard, known_file, with_peak
 from stepjudge.validator.standings import current_season, rules_of
 
 Probe = Callable[[Hparams], Verdict]
@@ -58,7 +53,7 @@ def find_standard(
         probe = partial(_run_known_file, host) if evaluator.remote else _survey
         try:
             verdict = _in_earlier_unit(store, hparams, partial(probe, sandbox))
-            require_fit(verdict, hparams, sandbox)
+            fitness.require_fit(verdict, hparams, sandbox)
         except Failure as failure:
             if evaluator.remote:
                 log.warning("%s: %s: %s", host.address, failure.code, plain(failure.message))
@@ -127,7 +122,7 @@ def _survey(sandbox: str, hparams: Hparams) -> Verdict:
 
 
 def _run_known_file(host: Host, sandbox: str, hparams: Hparams) -> Verdict:
-    job = known_job(known_file(hparams), hparams, sandbox)
+    job = fitness.known_job(known_file(hparams), hparams, sandbox)
     return host.evaluate(secrets.token_hex(16), job, lambda phase: None)
 
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from stepjudge.judge.buffers import Buffer
-from stepjudge.ranks import copier
-from stepjudge.ranks.copier import Copier, Staging
+from stepjudge.ranks import buffers
+from stepjudge.ranks.buffers import Copier, Staging
 
 CPU, CHUNK = torch.device("cpu"), 64
 HELD = {
@@ -35,7 +35,7 @@ def written(writer):
 
 @pytest.fixture
 def writer(monkeypatch):
-    monkeypatch.setattr(copier, "CHUNK_BYTES", CHUNK)
+    monkeypatch.setattr(buffers, "CHUNK_BYTES", CHUNK)
     threads = torch.get_num_threads()
     yield Copier(CPU, torch.bfloat16)
     torch.set_num_threads(threads)
