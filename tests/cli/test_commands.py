@@ -4,10 +4,12 @@ import os
 import re
 import sqlite3
 import sys
+import tomllib
 from contextlib import closing
 
 import pytest
 
+from stepjudge.judge.release import release_hash
 from tests.support import ROOT, STARTERS, cli, settings
 
 CLEAN = (STARTERS / "train_ddp.py").read_text() + '\nassert "é" == "\\xe9"\n'
@@ -150,3 +152,12 @@ def test_setup_tokenizes_once_from_either_entry(fresh_home):
     written = manifest.stat().st_mtime_ns
     second = cli(STARTERS / "setup_benchmark.py", "--hparams", "tiny", program=sys.executable)
     assert (second.stdout, manifest.stat().st_mtime_ns) == (first.stdout, written)
+
+
+def test_the_version_names_the_release_and_the_code_that_judges():
+    done = cli("--version")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert (done.returncode, done.stdout) == (
+        0,
+        f"stepjudge {project['version']} ({release_hash()})\n",
+    )

@@ -1,0 +1,73 @@
+"""What a release stored, served as that release served it. Fields may be added, and no more."""
+
+import json
+import sqlite3
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+from fastapi.testclient import TestClient
+
+from stepjudge.api.app import create_app
+from stepjudge.store.database import open_database
+from stepjudge.store.transactions import Store
+from stepjudge.validator import claims, queue
+from stepjudge.validator.standings import current_season, update_crown
+from tests.support import cli
+from tests.validator.scripted import scored
+
+RELEASED = json.loads(Path(__file__).with_name("schema-0002.json").read_text())
+NOW = datetime.fromisoformat(RELEASED["now"])
+
+
+@pytest.fixture
+def released(fresh_home, monkeypatch):
+    fresh_home.mkdir()
+    with closing(sqlite3.connect(fresh_home / "stepjudge.db")) as connection:
+        connection.executescript(Path(__file__).with_name("schema-0002.sql").read_text())
+    monkeypatch.setattr("stepjudge.api.routes.utc_now", lambda: NOW)
+    with open_database(None, fresh_home) as engine:
+        yield Store(engine)
+
+
+def known_part(found, old):
+    if isinstance(found, dict) and isinstance(old, dict):
+        return {key: known_part(found[key], old[key]) for key in old if key in found}
+    if isinstance(found, list) and isinstance(old, list) and len(found) == len(old):
+        return list(map(known_part, found, old))
+    return found
+
+
+def assert_same_answers(store):
+    client = TestClient(create_app(store))
+    for old in RELEASED["answers"]:
+        headers = {"Authorization": f"Bearer {old['token']}"} if old["token"] else {}
+        response = client.get(old["path"], headers=headers)
+        assert response.status_code == old["status"], old["path"]
+        assert known_part(response.json(), old["body"]) == old["body"], old["path"]
+
+
+def test_the_board_the_history_the_crown_and_every_submission_are_the_same(released):
+    assert_same_answers(released)
+    history = json.loads(cli("history", "--json").stdout)
+    assert known_part(history, RELEASED["history"]) == RELEASED["history"]
+
+
+def test_the_crown_that_is_worked_out_anew_is_the_stored_one(released):
+    with released.writing() as session:
+        season = current_season(session)
+        stored = season.crown
+        update_crown(session, season)
+        assert season.crown == stored and len(stored["reigns"]) == 2
+    assert_same_answers(released)
+
+
+def test_a_title_match_that_was_half_played_goes_on(released):
+    client = TestClient(create_app(released))
+    challenger = client.get("/api/stats/overview").json()["challenger_id"]
+    for mfu in (45, 40):
+        with released.writing() as session:
+            work = claims.claim(session, current_season(session).number, 1, NOW)
+            queue.report(session, work.judging, scored(mfu), NOW)
+    assert client.get("/leaderboard").json()[0]["submission_id"] == challenger
