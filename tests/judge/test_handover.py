@@ -73,13 +73,13 @@ def hand_over(offers, dtype="float32", strategy=None, values=lambda slot: VALUES
     plan = plan_handover(offers, LAYOUT, task, strategy or Strategy(pp_size=len(offers)))
     sample = sampling.draw_sample(LAYOUT, 4, "seed")
     with Buffer() as buffer:
-        os.ftruncate(buffer.descriptor, plan.size)
+        os.ftruncate(buffer.descriptor, plan.sizes[0])
         for slot in plan.slots:
             box = tuple(map(slice, slot.piece.start, np.add(slot.piece.start, slot.piece.shape)))
             data = np.ascontiguousarray(values(slot)[slot.piece.name][box])
             data = data if dtype == "float32" else (data.view(np.uint32) >> 16).astype(np.uint16)
             os.pwrite(buffer.descriptor, data.tobytes(), slot.offset)
-        return reader.read_result(buffer.descriptor, plan, sample, dtype), plan, sample
+        return reader.read_result([buffer.descriptor], plan, sample, dtype), plan, sample
 
 
 def frame(body):
@@ -157,7 +157,7 @@ def test_any_offers_give_a_bounded_plan_or_a_rejection(offers):
     except SubmissionError as error:
         assert error.code
     else:
-        assert plan.size <= len(offers) * sum(v.nbytes + 64 for v in VALUES.values())
+        assert plan.sizes[0] <= len(offers) * sum(v.nbytes + 64 for v in VALUES.values())
         assert len(result.weights) == LAYOUT.parameters
 
 

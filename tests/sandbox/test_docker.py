@@ -128,7 +128,7 @@ def test_what_the_engine_is_asked_for(engine, tmp_path, monkeypatch, gpus, count
     created = []
     monkeypatch.setattr(sandbox.engine.api, "start", created.append)
     resources = hparams(docker={"memory_limit": "320g", "shm_size": "64g"}).docker
-    spec = Spec("m", tmp_path, "owner", {}, (), {}, resources, Link("pcie"), gpus)
+    spec = Spec("m", tmp_path, "owner", [{}], (), {}, resources, Link("pcie"), gpus)
     box = sandbox.start(spec)
     try:
         record = engine.inspect_container(created[0])

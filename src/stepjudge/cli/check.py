@@ -15,14 +15,19 @@ def check(
 ) -> None:
     """Check a file against the rules, without running it."""
     from stepjudge.contract.source import read_source
-    from stepjudge.static_check.check import static_check
+    from stepjudge.static_check.check import notices_for, static_check
 
     with common.reporting(as_json):
         settings = common.read_hparams(hparams, num_gpus)
         source = read_source(file)
         strategy = static_check(source, settings)
+    notices = notices_for(source, settings)
     if as_json:
         passed = {"success": True, "error_code": None, "error": None, "fault": None}
-        print(json.dumps(passed | {"diagnostics": {"strategy": asdict(strategy)}}))
+        print(
+            json.dumps(passed | {"diagnostics": {"strategy": asdict(strategy), "notices": notices}})
+        )
     else:
         print(plain(f"{source.name} passes the static check. It declares {strategy}."))
+        for notice in notices:
+            print(plain(f"Note: {notice}"))

@@ -62,7 +62,7 @@ def compare(
 def _row(path: str, link: str, verdict: "Verdict") -> dict[str, Any]:
     notes = verdict.diagnostics
     ranks = {row.rank for row in notes.ledger}
-    # Only a shaped link is sure to carry all of NCCL's traffic through the kernel's counter.
+    # Only a link with a rate is sure to carry all of NCCL's traffic through the kernel's counter.
     counted = notes.communication.get("link_bytes")
     needed = sum(row.sent_bytes for row in notes.ledger)
     estimated = counted is None or counted < needed

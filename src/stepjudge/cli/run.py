@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from stepjudge.protocol.messages import Mode
 
 _HPARAMS = "The benchmark's settings.  [default: cpu, or with --rehearse, rehearsal]"
-_LINK = "shaped:RATE, pcie or unthrottled, instead of the benchmark's."
+_LINK = "isolated:RATE, shaped:RATE, pcie or unthrottled, instead of the benchmark's."
 _EVALUATOR = "Judge on that worker, with the token in EVAL_AUTH_TOKEN."
 
 

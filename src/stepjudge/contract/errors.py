@@ -98,6 +98,7 @@ class ErrorCode(StrEnum):
     docker_failed = auto(), Kind.HOST_FAULT
     gpu_busy = auto(), Kind.HOST_FAULT
     gpu_failed = auto(), Kind.HOST_FAULT
+    link_too_slow = auto(), Kind.HOST_FAULT
     reference_failed = auto(), Kind.HOST_FAULT
     check_failed = auto(), Kind.HOST_FAULT
     database_failed = auto(), Kind.HOST_FAULT

@@ -21,11 +21,20 @@ class LedgerRow(BaseModel):
     """On CUDA only a profile has it."""
 
 
+class RankBytes(BaseModel):
+    """The kernel's counts at one rank's port of the switch, with headers."""
+
+    rank: int
+    sent_bytes: int
+    received_bytes: int
+
+
 class Communication(TypedDict, total=False):
     """A key is absent if the run didn't come that far, and null if nothing could count it."""
 
     bytes_per_second: float
     link_bytes: int | None
+    ranks: list[RankBytes]
     nvlink_bytes: int | None
     ledger: list[LedgerRow]
 

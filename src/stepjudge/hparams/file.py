@@ -63,6 +63,11 @@ def parse_hparams(values: dict[str, Any], origin: str) -> Hparams:
         raise ErrorCode.invalid_hparams("\n".join(lines)) from None
 
 
+def may_share_a_link(hparams: Hparams) -> bool:
+    """Whether a validator that can't isolate ranks may judge this on a shaped link."""
+    return any(hparams == load_hparams(name) for name in ("cpu", "cpu-bf16"))
+
+
 def unused_keys(settings: Settings, prefix: str = "") -> Iterator[str]:
     """The keys that were given, but are accepted only so that Crusades' files load."""
     for key, field in type(settings).model_fields.items():

@@ -9,7 +9,7 @@ _UNITS = {"gbit": 10**9, "mbit": 10**6, "kbit": 10**3}
 
 @dataclass(frozen=True)
 class Link:
-    kind: Literal["shaped", "pcie", "unthrottled"]
+    kind: Literal["isolated", "shaped", "pcie", "unthrottled"]
     bits_per_second: int = 0
 
     @classmethod
@@ -19,19 +19,28 @@ class Link:
             return cls("pcie")
         if name == "unthrottled":
             return cls("unthrottled")
-        match = re.fullmatch(r"shaped:(\d{1,6}(?:\.\d{1,9})?)([kmg]bit)", name)
-        if match and (rate := round(float(match[1]) * _UNITS[match[2]])) >= 1000:
-            return cls("shaped", rate)
+        match = re.fullmatch(r"(isolated|shaped):(\d{1,6}(?:\.\d{1,9})?)([kmg]bit)", name)
+        if match and (rate := round(float(match[2]) * _UNITS[match[3]])) >= 1000:
+            return cls("shaped" if match[1] == "shaped" else "isolated", rate)
         raise ValueError(
-            f"{text!r} is not a link profile. Use unthrottled, pcie or shaped:RATE, "
-            "with a rate of at least 1kbit in kbit, mbit or gbit, such as shaped:200mbit"
+            f"{text!r} is not a link profile. Use isolated:RATE, shaped:RATE, pcie or unthrottled, "
+            "with a rate of at least 1kbit in kbit, mbit or gbit, such as isolated:50mbit"
         )
 
+    @property
+    def isolated(self) -> bool:
+        """Each rank has a sandbox of its own, and this rate in each direction."""
+        return self.kind == "isolated"
+
+    def shared_by(self, ranks: int) -> "Link":
+        """The shaped link that carries as much as all the ranks' isolated ones."""
+        return Link("shaped", self.bits_per_second * ranks)
+
     def __str__(self) -> str:
-        if self.kind != "shaped":
+        if not self.bits_per_second:
             return self.kind
         unit = next(unit for unit, size in _UNITS.items() if self.bits_per_second >= size)
-        return f"shaped:{self.bits_per_second / _UNITS[unit]:.15g}{unit}"
+        return f"{self.kind}:{self.bits_per_second / _UNITS[unit]:.15g}{unit}"
 
 
 UNTHROTTLED = Link("unthrottled")

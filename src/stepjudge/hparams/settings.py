@@ -161,7 +161,7 @@ class Hparams(Settings):
     dtype: Dtype
     """`bfloat16` or `float32`, for parameters and optimizer state."""
     link: Annotated[str, AfterValidator(lambda text: str(Link.parse(text)))]
-    """`shaped:RATE`, `pcie` or `unthrottled`."""
+    """`isolated:RATE`, `shaped:RATE`, `pcie` or `unthrottled`."""
     gradient_checkpointing: bool
     """Whether the model arrives with gradient checkpointing on."""
 
@@ -251,7 +251,9 @@ class Hparams(Settings):
             if self.benchmark_model_init == "pretrained":
                 raise ValueError("pretrained weights need a benchmark_model_name")
         if self.link == "pcie" and self.device == "cpu":
-            raise ValueError("the pcie link needs GPUs: on the CPU use shaped:RATE or unthrottled")
+            raise ValueError(
+                "the pcie link needs GPUs: on the CPU use isolated:RATE or shaped:RATE"
+            )
         if (self.mfu.min_mfu or 0) > (self.mfu.max_plausible_mfu or float("inf")):
             raise ValueError("mfu.min_mfu is above mfu.max_plausible_mfu, so nothing could pass")
         return self

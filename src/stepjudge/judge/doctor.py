@@ -10,6 +10,7 @@ from typing import Literal
 from stepjudge.benchmark.assets import assets_are_ready
 from stepjudge.benchmark.flops import gpu_peak_tflops
 from stepjudge.contract.errors import Failure
+from stepjudge.hparams.file import may_share_a_link
 from stepjudge.hparams.link import Link
 from stepjudge.hparams.settings import Hparams
 from stepjudge.sandbox.base import Sandbox, show_size
@@ -42,7 +43,7 @@ def examine(hparams: Hparams, home: Path) -> list[Finding]:
             if sandbox.isolates and sandbox is not docker
         ),
         _sandbox(chosen),
-        _shaping(chosen, Link.parse(hparams.link)),
+        *_links(chosen, hparams),
         _memory(hparams),
         _disk(hparams, home),
         _assets(hparams, home),
@@ -103,11 +104,17 @@ def _sandbox(chosen: Sandbox) -> Finding:
     return Finding("sandbox", "problem", "None isolates. Set up Docker or bubblewrap, as above.")
 
 
-def _shaping(sandbox: Sandbox, link: Link) -> Finding:
-    if obstacle := sandbox.shaping_obstacle():
-        state: State = "problem" if link.kind == "shaped" else "note"
-        return Finding("link shaping", state, f"{obstacle}.")
-    return Finding("link shaping", "ok", f"It works in {sandbox.name}.")
+def _links(sandbox: Sandbox, hparams: Hparams) -> Iterator[Finding]:
+    link, no_isolation = Link.parse(hparams.link), sandbox.isolation_obstacle()
+    falls_back = link.isolated and bool(no_isolation) and may_share_a_link(hparams)
+    for part, obstacle, needed in (
+        ("link shaping", sandbox.shaping_obstacle(), link.kind == "shaped" or falls_back),
+        ("isolated link", no_isolation, link.isolated and not falls_back),
+    ):
+        if obstacle:
+            yield Finding(part, "problem" if needed else "note", f"{obstacle}.")
+        else:
+            yield Finding(part, "ok", f"It works in {sandbox.name}.")
 
 
 def _memory(hparams: Hparams) -> Finding:

@@ -13,7 +13,6 @@ from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.contract.job import Job
 from stepjudge.contract.source import Source
 from stepjudge.contract.verdict import Diagnostics, Verdict
-from stepjudge.hparams.link import Link
 from stepjudge.hparams.settings import Hparams
 from stepjudge.judge import score
 from stepjudge.judge.blame import Activity
@@ -25,15 +24,15 @@ from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.release import release_hash
 from stepjudge.judge.session import Session
 from stepjudge.judge.submission_run import SubmissionRun, Timing
-from stepjudge.judge.traffic import metered
+from stepjudge.judge.traffic import measure_link, metered
 from stepjudge.judge.verify import checks, limits
 from stepjudge.judge.verify.diagnosis import Evidence, reject_failed
 from stepjudge.judge.verify.measure import measure
 from stepjudge.judge.verify.reader import Result, read_result
 from stepjudge.judge.verify.reference import REFERENCE, Trainer, TrustedRuns
-from stepjudge.protocol.messages import Done, Hello, InstallHooks, MeasureLink, Rate
+from stepjudge.protocol.messages import Done, Hello, InstallHooks
 from stepjudge.sandbox.choose import choose_link
-from stepjudge.static_check.check import static_check
+from stepjudge.static_check.check import notices_for, static_check
 from stepjudge.static_check.strategy import Strategy
 
 Screen = Callable[[Source, Hparams], Strategy]
@@ -64,13 +63,15 @@ def _evaluate(
     with phase("static check"):
         strategy = screen(job.source, hparams)
         notes.strategy = asdict(strategy)
-    with alone(paths.home(), phase.announce), Buffer() as buffer, ExitStack() as stack:
+        notes.notices += notices_for(job.source, hparams)
+    with alone(paths.home(), phase.announce), ExitStack() as stack:
         with phase("assets"):
             benchmark = PreparedBenchmark.of(hparams, job.sandbox, notes.notices.append)
             batches = benchmark.batches(job.seed, strategy.dp_size)
         with _started(benchmark, notes, phase, journals) as (session, hello):
+            buffers = [stack.enter_context(Buffer()) for _ in session.sandbox.spec.mounts]
             run = SubmissionRun(
-                job, strategy, benchmark.task, hello.layout, session, buffer, journals
+                job, strategy, benchmark.task, hello.layout, session, buffers, journals
             )
             with phase("warm-up"):
                 run.warm_up()
@@ -82,7 +83,9 @@ def _evaluate(
             _record(timing, verdict)
         with phase("checks"):
             trusted = TrustedRuns(Trainer(benchmark, stack), hello, job.seed, strategy.dp_size)
-            result = read_result(buffer.descriptor, plan, trusted.sample, hparams.dtype)
+            result = read_result(
+                [b.descriptor for b in buffers], plan, trusted.sample, hparams.dtype
+            )
             notes.checks.append(checks.check_tokens(plan.total_tokens, hparams.replica_tokens))
             notes.checks.append(checks.check_finite(result))
             reject_failed(notes.checks)
@@ -122,7 +125,7 @@ def _started(
     hparams, sandbox = benchmark.hparams, benchmark.sandbox
     with ExitStack() as stack:
         with phase("start"):
-            link = choose_link(sandbox, Link.parse(hparams.link), notes.notices.append)
+            link = choose_link(sandbox, hparams, notes.notices.append)
             notes.sandbox, notes.link, notes.image = sandbox.name, str(link), sandbox.image()
             notes.ranked &= not (hparams.device == "cuda" and hparams.docker.share_gpu)
             session, hello = stack.enter_context(benchmark.launch(link))
@@ -130,9 +133,7 @@ def _started(
             notes.software = f"{hello.software}, stepjudge {release_hash()}"
             notes.peak_tflops = score.peak_tflops(benchmark, session, hello)
             notes.season = score.season(benchmark, link, hello.hardware, notes.peak_tflops)
-            if len(session.ranks) > 1:
-                rate = session.ask_all(MeasureLink(), Rate)[0]
-                notes.communication["bytes_per_second"] = rate.per_second
+            measure_link(session, notes)
             session.activity = Activity("trying stepjudge's own hooks", ErrorCode.judge_failed)
             hooks = InstallHooks(mode=notes.mode)
             session.ask({r: (hooks, [journals.descriptors[r]]) for r in session.ranks}, Done)

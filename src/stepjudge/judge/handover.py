@@ -1,4 +1,4 @@
-"""From the ranks' untrusted offers to a plan: who writes what, where in the result buffer."""
+"""From the ranks' untrusted offers to a plan: who writes what, where in a result buffer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,14 +14,15 @@ _ALIGNMENT = 64
 class Slot:
     rank: int
     piece: Piece
+    buffer: int
     offset: int
 
 
 @dataclass(frozen=True)
 class Plan:
     slots: list[Slot]
-    size: int
-    """In bytes. Every piece has been checked against the model, which bounds this."""
+    sizes: list[int]
+    """Each buffer's bytes. Every piece has been checked against the model, which bounds them."""
     total_tokens: int
     final_loss: float
     wider_dtype: bool
@@ -33,7 +34,10 @@ class Plan:
         return by_rank
 
 
-def plan_handover(offers: Sequence[Offer], layout: Layout, task: Task, strategy: Strategy) -> Plan:
+def plan_handover(
+    offers: Sequence[Offer], layout: Layout, task: Task, strategy: Strategy, buffers: int = 1
+) -> Plan:
+    """There is one buffer for all ranks, or one for each."""
     row = (task.sequence_length - 1, layout.vocab_size)
     source, logits = _logits_source(offers, strategy, row)
     pieces = [*_logit_pieces(offers, logits, row), *_state_pieces(offers, layout)]
@@ -44,11 +48,12 @@ def plan_handover(offers: Sequence[Offer], layout: Layout, task: Task, strategy:
     tokens = next((o.total_tokens for o in offers if o.total_tokens is not None), None)
     if tokens is None:
         raise ErrorCode.token_count_mismatch("No rank returned total_tokens.")
-    slots, size = [], 0
+    slots, sizes = [], [0] * buffers
     for rank, piece in pieces:
-        slots.append(Slot(rank, piece, size))
-        size += -(-piece.size * ITEM_SIZE[task.dtype] // _ALIGNMENT) * _ALIGNMENT
-    return Plan(slots, size, tokens, loss, any(offer.wider_dtype for offer in offers))
+        buffer = rank % buffers
+        slots.append(Slot(rank, piece, buffer, sizes[buffer]))
+        sizes[buffer] += -(-piece.size * ITEM_SIZE[task.dtype] // _ALIGNMENT) * _ALIGNMENT
+    return Plan(slots, sizes, tokens, loss, any(offer.wider_dtype for offer in offers))
 
 
 def _logits_source(

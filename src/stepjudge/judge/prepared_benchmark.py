@@ -18,6 +18,7 @@ from stepjudge.hparams.settings import Hparams
 from stepjudge.judge.blame import Activity
 from stepjudge.judge.session import Deadline, Session, listening
 from stepjudge.protocol.messages import Hello, Task
+from stepjudge.sandbox import network
 from stepjudge.sandbox.base import Sandbox, Spec
 from stepjudge.sandbox.choose import choose_sandbox
 from stepjudge.sandbox.folders import owner_id, run_folder
@@ -79,17 +80,22 @@ class PreparedBenchmark:
         hparams = self.hparams
         with ExitStack() as stack:
             folder = stack.enter_context(run_folder(self.home))
-            listener = stack.enter_context(listening(folder / "control"))
+            controls = [
+                folder / f"control-{n}" for n in range(hparams.ranks if link.isolated else 1)
+            ]
+            listeners = [stack.enter_context(listening(control)) for control in controls]
             spec = Spec(
                 module="stepjudge.ranks",
                 folder=folder,
                 owner=owner_id(self.home),
-                mounts={"control": folder / "control", "model": self.assets.model},
+                mounts=[{"control": control, "model": self.assets.model} for control in controls],
                 secrets=(self.home, *corpus_files(hparams.benchmark_dataset_name)),
                 environment=_ENVIRONMENT,
                 resources=hparams.docker,
                 link=link,
                 gpus=Gpus.of(hparams),
+                # Nothing that may have looked for GPUs is shared by ranks that see different ones.
+                preload="stepjudge.ranks.preload" if hparams.device == "cpu" else "",
             )
             self.sandbox.sweep(spec)
             if spec.gpus:
@@ -98,5 +104,5 @@ class PreparedBenchmark:
             stack.callback(instance.destroy)
             activity = Activity("while starting", self.sandbox.failure_code)
             session = Session(instance, stack, activity, Deadline(_START_SECONDS, "the limit"))
-            session.connect(listener, self.task)
+            session.connect(listeners, self.task, network.rendezvous(link))
             yield session, session.gather(session.ranks, Hello)[0]

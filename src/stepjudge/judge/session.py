@@ -14,7 +14,7 @@ from stepjudge.contract.errors import Failure
 from stepjudge.contract.text import plain
 from stepjudge.judge.blame import Activity
 from stepjudge.protocol import channel
-from stepjudge.protocol.messages import Crash, Exited, Message, Reply, Task
+from stepjudge.protocol.messages import Crash, Exited, Launch, Message, Reply, Task
 from stepjudge.sandbox.base import SandboxInstance
 
 R = TypeVar("R", bound=Message)
@@ -75,24 +75,21 @@ class Session:
     def ranks(self) -> range:
         return range(len(self._ranks))
 
-    def connect(self, listener: socket.socket, task: Task) -> None:
-        """Accept the launcher and nobody after it, and give it a socket for each rank."""
-        listener.settimeout(0.05)
-        while True:
-            with suppress(TimeoutError):
-                launcher = self._watch(listener.accept()[0], None)
-                break
-            if not self.sandbox.running():
-                raise self._ended(None, None)
-            self._enforce([])
-        listener.close()
-        with ExitStack() as theirs:
-            descriptors = []
-            for rank in range(task.ranks):
-                near, far = socket.socketpair()
-                self._ranks.append(self._watch(near, rank))
-                descriptors.append(theirs.enter_context(far).fileno())
-            self._send(launcher, None, (task, descriptors))
+    def connect(
+        self, listeners: Sequence[socket.socket], task: Task, rendezvous: tuple[str, int]
+    ) -> None:
+        """There is one launcher for all ranks, or one for each. It gets a socket for each rank."""
+        launchers = [self._accept(listener) for listener in listeners]
+        for index, launcher in enumerate(launchers):
+            ranks = tuple(range(index, task.ranks, len(launchers)))
+            with ExitStack() as theirs:
+                descriptors = []
+                for rank in ranks:
+                    near, far = socket.socketpair()
+                    self._ranks.append(self._watch(near, rank))
+                    descriptors.append(theirs.enter_context(far).fileno())
+                command = Launch(task=task, ranks=ranks, rendezvous=rendezvous)
+                self._send(launcher, None, (command, descriptors))
 
     def ask_all(self, command: Message, kind: type[R], descriptors: Sequence[int] = ()) -> list[R]:
         return self.ask(dict.fromkeys(self.ranks, (command, descriptors)), kind)
@@ -117,6 +114,17 @@ class Session:
 
     def output(self) -> str:
         return plain(self.sandbox.output.text())
+
+    def _accept(self, listener: socket.socket) -> socket.socket:
+        """A launcher, and nobody after it."""
+        listener.settimeout(0.05)
+        with listener:
+            while True:
+                with suppress(TimeoutError):
+                    return self._watch(listener.accept()[0], None)
+                if not self.sandbox.running():
+                    raise self._ended(None, None)
+                self._enforce([])
 
     def _watch(self, sock: socket.socket, rank: int | None) -> socket.socket:
         self._stack.enter_context(sock)
@@ -144,7 +152,7 @@ class Session:
             raise self.activity.timed_out(waiting, str(self.deadline))
 
     def _events(self, seconds: float) -> list[tuple[int | None, Reply | None]]:
-        """Replies by sender, where the launcher is None. A reply of None is a closed socket."""
+        """Replies by sender, where a launcher is None. A reply of None is a closed socket."""
         events: list[tuple[int | None, Reply | None]] = []
         for key, _ in self._selector.select(seconds):
             rank, sock, parser = key.data

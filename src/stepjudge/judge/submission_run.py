@@ -48,7 +48,8 @@ class SubmissionRun:
     task: Task
     layout: Layout
     session: Session
-    result: Buffer
+    results: list[Buffer]
+    """One for each sandbox."""
     journals: Journals
 
     def warm_up(self) -> None:
@@ -62,18 +63,21 @@ class SubmissionRun:
         self.session.deadline = Deadline(self.job.hparams.eval_timeout, "eval_timeout")
         sandbox, on_gpu = self.session.sandbox, task.device == "cuda"
         # Otherwise NCCL goes through shared memory or NVLink, which the kernel doesn't count.
-        counted = not on_gpu or sandbox.spec.link.kind == "shaped" or task.share_gpu
+        counted = not on_gpu or sandbox.spec.link.bits_per_second or task.share_gpu
         link_bytes = sandbox.link_bytes if counted else lambda: None
         self.session.diagnose = Watch(self.journals, source.name, link_bytes, on_gpu)
         command = WarmUp(name=source.name, text=source.text)
         with ExitStack() as stack:
             offers = self.session.ask(self._orders(command, decoys, stack), Offer)
         try:
-            size = plan_handover(offers, self.layout, task, self.strategy).size
+            sizes = self._plan(offers).sizes
         except SubmissionError:  # A file may skip gathering its result in the warm-up.
             elements = self.layout.parameters + task.sequence_length * self.layout.vocab_size
             size = self.strategy.dp_size * elements * ITEM_SIZE[task.dtype]
-        self.result.reserve(size)
+            share = size // len(self.results)
+            sizes = [max(share, elements * ITEM_SIZE[task.dtype]), *[share] * len(self.results[1:])]
+        for buffer, size in zip(self.results, sizes, strict=True):
+            buffer.reserve(size)
 
     def load_weights(self) -> None:
         self._enter("while loading the real weights", ErrorCode.execution_failed)
@@ -98,19 +102,24 @@ class SubmissionRun:
     def _hand_over(self, offers: list[Offer]) -> Plan:
         self._enter("while handing over the result", ErrorCode.execution_failed)
         self.session.diagnose = None
-        plan = plan_handover(offers, self.layout, self.task, self.strategy)
-        self.result.reserve(plan.size)
-        self.result.fix_size()
-        files = [self.result.descriptor]
-        orders = {rank: (Write(offsets=own), files) for rank, own in plan.offsets().items()}
+        plan = self._plan(offers)
+        for buffer, size in zip(self.results, plan.sizes, strict=True):
+            buffer.reserve(size)
+            buffer.fix_size()
+        files = {slot.rank: [self.results[slot.buffer].descriptor] for slot in plan.slots}
+        orders = {rank: (Write(offsets=own), files[rank]) for rank, own in plan.offsets().items()}
         self.session.ask(orders, Done)
         try:
-            self.result.seal()
+            for buffer in self.results:
+                buffer.seal()
         except OSError:
             raise ErrorCode.protocol_violation(
                 "A rank kept a way to change its result after the handover."
             ) from None
         return plan
+
+    def _plan(self, offers: list[Offer]) -> Plan:
+        return plan_handover(offers, self.layout, self.task, self.strategy, len(self.results))
 
     def _enter(self, during: str, code: ErrorCode) -> None:
         job = self.job
@@ -119,6 +128,6 @@ class SubmissionRun:
     def _orders(
         self, command: Message, batches: NDArray[np.int64], stack: ExitStack
     ) -> dict[int, Order]:
-        """Each rank gets its own replica's batches and no other's."""
-        files = [stack.enter_context(Buffer.holding(own)).descriptor for own in batches]
-        return {r: (command, [files[self.strategy.replica_of(r)]]) for r in self.session.ranks}
+        """Each rank gets its own replica's batches, in a copy: even an offset would be shared."""
+        copies = (Buffer.holding(batches[self.strategy.replica_of(r)]) for r in self.session.ranks)
+        return {r: (command, [stack.enter_context(own).descriptor]) for r, own in enumerate(copies)}

@@ -93,7 +93,7 @@ class Recipe(Message):
 
 
 class Task(Message):
-    """The first command, to the launcher. It comes with one socket for each rank."""
+    """A benchmark, as ranks need it. Its JSON is in every season's key, so it must not change."""
 
     kind: Literal["task"] = "task"
     ranks: int
@@ -115,12 +115,24 @@ class Task(Message):
         return (self.device, self.dtype) == ("cpu", "bfloat16")
 
 
+class Launch(Message):
+    """The first command, to a launcher. It comes with one socket for each of its ranks."""
+
+    kind: Literal["launch"] = "launch"
+    task: Task
+    ranks: tuple[int, ...]
+    rendezvous: tuple[str, int]
+    """Where rank 0 listens. With all ranks in one sandbox, the port can be 0."""
+
+
 class MeasurePeak(Message):
     kind: Literal["measure_peak"] = "measure_peak"
 
 
 class MeasureLink(Message):
     kind: Literal["measure_link"] = "measure_link"
+    expected: float = 0
+    """Bytes per second. Below that, a few longer transfers are tried."""
 
 
 class InstallHooks(Message):
@@ -222,7 +234,7 @@ class Exited(Message):
     status: Annotated[int, Field(ge=-255, le=255)]
 
 
-Command = Task | MeasurePeak | MeasureLink | InstallHooks | WarmUp | Load | Go | Write | Train
+Command = Launch | MeasurePeak | MeasureLink | InstallHooks | WarmUp | Load | Go | Write | Train
 Reply = Hello | Rate | Offer | Done | Crash | Exited
 COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="kind")])
 REPLIES: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, Field(discriminator="kind")])

@@ -1,8 +1,7 @@
-"""Import torch once, fork the ranks, and tell the judge when one of them ends."""
+"""Fork a sandbox's ranks, and tell the judge when one of them ends."""
 
 import gc
 import hashlib
-import importlib
 import inspect
 import os
 import select
@@ -19,15 +18,12 @@ import transformers
 from stepjudge.benchmark import model as benchmark_model
 from stepjudge.benchmark.model import default_attention, describe_model
 from stepjudge.protocol import channel
-from stepjudge.protocol.messages import WIDE_MATMULS, Exited, Task
+from stepjudge.protocol.messages import WIDE_MATMULS, Exited, Launch, Task
 from stepjudge.ranks import bfloat16
 from stepjudge.ranks.crash import UnusableModel, describe_crash, unusable_model
 from stepjudge.ranks.rank import serve
 from stepjudge.ranks.trusted import trainer, variations
 from stepjudge.ranks.world import Setup
-
-# Nearly every submission wants some of these, and each rank would import its own copy.
-_PRELOAD = ("torch.distributed.fsdp", "torch.distributed.tensor.parallel")
 
 
 def launch() -> NoReturn:
@@ -36,13 +32,13 @@ def launch() -> NoReturn:
     folder = os.open(os.environ["STEPJUDGE_MOUNT_CONTROL"], os.O_PATH)
     judge.connect(f"/proc/self/fd/{folder}/{channel.SOCKET_NAME}")
     os.close(folder)
-    task, sockets = channel.receive_command(judge)
-    assert isinstance(task, Task)
+    command, sockets = channel.receive_command(judge)
+    assert isinstance(command, Launch)
+    task, address, listener = command.task, command.rendezvous, None
+    if 0 in command.ranks:  # At once, before another sandbox's rank can find the port closed.
+        listener = socket.create_server(address)
+        address = listener.getsockname()
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    for module in _PRELOAD:
-        importlib.import_module(module)
     model = Path(os.environ["STEPJUDGE_MOUNT_MODEL"])
     try:
         with unusable_model():
@@ -54,20 +50,20 @@ def launch() -> NoReturn:
     aten = torch.library.Library("aten", "IMPL")  # This frame never ends, in any rank.
     if task.wide_matmuls:
         bfloat16.widen_matmuls(aten)
-    rendezvous = socket.create_server(("127.0.0.1", 0))
-    setup = Setup(task, layout, model, _software(task), rendezvous)
+    setup = Setup(task, layout, model, _software(task), command.ranks, address, listener)
     gc.freeze()
     gc.enable()
     ranks = {}
-    for rank, own in enumerate(sockets):
+    for index, (rank, own) in enumerate(zip(command.ranks, sockets, strict=True)):
         if (pid := os.fork()) == 0:
             judge.close()
-            for other in sockets[rank + 1 :]:
+            for other in sockets[index + 1 :]:
                 os.close(other)
             serve(setup, rank, socket.socket(fileno=own))
         ranks[pid] = rank
         os.close(own)
-    rendezvous.close()
+    if listener:
+        listener.close()
     _watch(judge, ranks)
 
 
@@ -86,11 +82,11 @@ def _software(task: Task) -> str:
 def _watch(judge: socket.socket, ranks: dict[int, int]) -> NoReturn:
     with suppress(OSError):
         while not select.select([judge], [], [], 0.1)[0]:
-            for pid in list(ranks):
-                ended, status = os.waitpid(pid, os.WNOHANG)
-                if ended:
-                    code = os.waitstatus_to_exitcode(status)
-                    channel.send(judge, Exited(rank=ranks.pop(pid), status=code))
+            # Not only ranks: as a node's process 1, it inherits their orphans.
+            while ranks and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] in ranks:
+                    code = os.waitstatus_to_exitcode(ended[1])
+                    channel.send(judge, Exited(rank=ranks.pop(ended[0]), status=code))
     # The judge is gone, perhaps killed. Nothing may outlive it.
     os.killpg(0, signal.SIGKILL)
     os._exit(1)

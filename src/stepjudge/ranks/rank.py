@@ -42,7 +42,7 @@ def _obey(command: messages.Command, files: list[int], runner: Runner) -> messag
         case messages.MeasurePeak():
             return messages.Rate(per_second=world.measure_cpu_peak(runner.setup.task))
         case messages.MeasureLink():
-            return messages.Rate(per_second=world.measure_link(runner.device))
+            return messages.Rate(per_second=world.measure_link(runner.device, command.expected))
         case messages.WarmUp():
             return runner.warm_up(command, *files)
         case messages.Go():

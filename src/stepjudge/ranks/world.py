@@ -30,24 +30,28 @@ class Setup:
     layout: Layout
     model_folder: Path
     software: str
-    rendezvous: socket.socket
+    local_ranks: tuple[int, ...]
+    """Those in this sandbox."""
+    rendezvous: tuple[str, int]
+    listener: socket.socket | None
 
 
 def join_world(setup: Setup, rank: int) -> torch.device:
     task = setup.task
-    host, port = setup.rendezvous.getsockname()
+    host, port = setup.rendezvous
     os.environ.update(
         RANK=str(rank),
-        LOCAL_RANK=str(rank),
+        LOCAL_RANK=str(setup.local_ranks.index(rank)),
         WORLD_SIZE=str(task.ranks),
-        LOCAL_WORLD_SIZE=str(task.ranks),
+        LOCAL_WORLD_SIZE=str(len(setup.local_ranks)),
         MASTER_ADDR=host,
         MASTER_PORT=str(port),
     )
     torch.set_num_threads(_threads(task))
-    device = _claim_gpu(task, rank) if task.device == "cuda" else torch.device("cpu")
-    listener = setup.rendezvous.detach() if rank == 0 else None
-    setup.rendezvous.close()
+    device = _claim_gpu(setup, rank) if task.device == "cuda" else torch.device("cpu")
+    listener = setup.listener.detach() if setup.listener and rank == 0 else None
+    if setup.listener:
+        setup.listener.close()
     # The store asks for the name of ::ffff:127.0.0.1. With DNS out of reach, it waits and warns.
     ctypes.CDLL(None).__nss_configure_lookup(b"hosts", b"files")
     store = dist.TCPStore(host, port, task.ranks, rank == 0, _NEVER, master_listen_fd=listener)
@@ -60,10 +64,11 @@ def join_world(setup: Setup, rank: int) -> torch.device:
     return device
 
 
-def _claim_gpu(task: Task, rank: int) -> torch.device:
-    needed = 1 if task.share_gpu else task.ranks
-    if task.share_gpu:
-        # NCCL refuses two ranks on one GPU, unless it takes them for different hosts.
+def _claim_gpu(setup: Setup, rank: int) -> torch.device:
+    needed = 1 if setup.task.share_gpu else len(setup.local_ranks)
+    if needed < setup.task.ranks:
+        # NCCL must take the ranks for different hosts: it refuses two on one GPU, and would look
+        # for a way between two sandboxes.
         os.environ["NCCL_HOSTID"] = f"rank-{rank}"
     if (found := torch.cuda.device_count()) < needed:
         raise TooFewGpus(
@@ -117,17 +122,27 @@ def measure_cpu_peak(task: Task) -> float:
     return 2 * size**3 / min(times)
 
 
-def measure_link(device: torch.device) -> float:
-    """Bytes per second from rank 0 to rank 1, in a transfer that outlasts a shaper's burst."""
+def measure_link(device: torch.device, expected: float) -> float:
+    """Bytes per second from rank 0 to rank 1. One slow moment is not the link's fault."""
+    rate = _rate(device, 0.03)
+    for _ in range(5):
+        if rate < expected:
+            rate = max(rate, _rate(device, 0.3))
+    return rate
+
+
+def _rate(device: torch.device, least_seconds: float) -> float:
+    """Of the transfer after a long one, which has used up a shaper's burst."""
     largest = 1 << (28 if device.type == "cuda" else 24)
-    size = 1 << 16
+    size, drained = 1 << 16, False
     _transfer(size, device)  # The first one also connects the pair.
     while True:
         seconds = torch.tensor([_transfer(size, device)], device=device)
         dist.broadcast(seconds, 0)
-        if seconds.item() > 0.03 or size >= largest:
+        if drained:
             return size / seconds.item()
-        size *= 2
+        drained = seconds.item() > least_seconds or size >= largest
+        size *= 1 if drained else 2
 
 
 def _transfer(size: int, device: torch.device) -> float:

@@ -1,8 +1,6 @@
 """What every sandbox offers."""
 
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -12,8 +10,8 @@ from stepjudge.hparams.link import Link
 from stepjudge.hparams.settings import Resources
 from stepjudge.protocol.messages import Device
 from stepjudge.sandbox.gpus import Gpus
-
-_KEPT_OUTPUT = 16_000
+from stepjudge.sandbox.network import Port
+from stepjudge.sandbox.output import Output
 
 
 @dataclass(frozen=True)
@@ -26,37 +24,21 @@ class Spec:
     """A private folder for this run, which the caller removes."""
     owner: str
     """Names the state folder, to tell its leftovers from those of the host's other judges."""
-    mounts: dict[str, Path]
-    """Read-only folders. The program finds each at `$STEPJUDGE_MOUNT_<NAME>`."""
+    mounts: list[dict[str, Path]]
+    """Each sandbox's read-only folders, which it finds at `$STEPJUDGE_MOUNT_<NAME>`.
+
+    An isolated link has a sandbox for each rank, and any other link has one."""
     secrets: tuple[Path, ...]
     """Paths to hide, should they lie inside the runtime."""
     environment: dict[str, str]
     resources: Resources
     link: Link
     gpus: Gpus | None
+    preload: str = ""
+    """A module that may be imported once, before the program is forked for each rank."""
 
-
-class Output:
-    """Drains a program's output, counts it and keeps its end."""
-
-    def __init__(self, chunks: Iterable[bytes]) -> None:
-        self.size = 0
-        self._end = b""
-        self._thread = threading.Thread(target=self._drain, args=(chunks,), daemon=True)
-        self._thread.start()
-
-    def _drain(self, chunks: Iterable[bytes]) -> None:
-        for chunk in chunks:
-            self.size += len(chunk)
-            self._end = (self._end + chunk)[-_KEPT_OUTPUT:]
-
-    def wait(self, seconds: float) -> bool:
-        """Wait for the last writer to go, and say whether it did."""
-        self._thread.join(seconds)
-        return not self._thread.is_alive()
-
-    def text(self) -> str:
-        return self._end.decode(errors="replace")
+    def gpus_of(self, sandbox: int) -> Gpus | None:
+        return self.gpus.of_rank(sandbox) if self.gpus and self.link.isolated else self.gpus
 
 
 class SandboxInstance(ABC):
@@ -69,12 +51,15 @@ class SandboxInstance(ABC):
     def running(self) -> bool: ...
 
     @abstractmethod
-    def link_bytes(self) -> int | None:
-        """The kernel's count of the bytes sent so far, where the sandbox has its own network."""
+    def port_bytes(self) -> list[Port]:
+        """The kernel's counts so far for each sandbox, where they have a network of their own."""
 
     @abstractmethod
     def destroy(self) -> None:
         """Return once nothing of it runs. Raises HostError if it won't die."""
+
+    def link_bytes(self) -> int | None:
+        return sum(port.sent for port in ports) if (ports := self.port_bytes()) else None
 
     def breach(self) -> Failure | None:
         """A limit that it went over, seen from outside. It is asked often, so must be cheap."""
@@ -102,6 +87,10 @@ class Sandbox(ABC):
     @abstractmethod
     def shaping_obstacle(self) -> str | None:
         """Why its link can't be shaped, and the remedy."""
+
+    @abstractmethod
+    def isolation_obstacle(self) -> str | None:
+        """Why it can't give each rank a sandbox and a port of its own, and the remedy."""
 
     @abstractmethod
     def start(self, spec: Spec) -> SandboxInstance: ...

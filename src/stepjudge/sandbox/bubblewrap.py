@@ -8,19 +8,24 @@ import secrets
 import select
 import signal
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import IO
 
 from stepjudge.contract.errors import Failure
+from stepjudge.hparams.link import Link
+from stepjudge.hparams.settings import Resources
 from stepjudge.paths import PACKAGE
-from stepjudge.sandbox import local, network, seccomp, watchdog
+from stepjudge.sandbox import local, network, node, seccomp, watchdog
 from stepjudge.sandbox.base import Sandbox, SandboxInstance, Spec, scratch_environment
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 _SETTINGS = ("/etc/ld.so.cache", "/etc/alternatives", "/sys/devices/system")
 _NOBODY = "65534"
 _OPEN_FILES = 16384
+_PROGRAM_PID = 2  # Bubblewrap's own first process is 1.
 
 
 class BubblewrapSandbox(Sandbox):
@@ -41,52 +46,79 @@ class BubblewrapSandbox(Sandbox):
     def shaping_obstacle(self) -> str | None:
         return local.shaping_obstacle()
 
+    def isolation_obstacle(self) -> str | None:
+        """Start one node, for a module that prints the system's name."""
+        with tempfile.TemporaryDirectory() as folder:
+            link, limits = Link("isolated", 10**9), Resources()
+            spec = Spec("platform", Path(folder), "", [{}], (), {}, limits, link, None)
+            probe = _BubblewrapInstance(spec)
+            probe.output.wait(30)
+            probe.destroy()
+        if "[rank 0] Linux" in (said := probe.output.text().strip()):
+            return None
+        cause = said.rpartition("\n")[2].rstrip(".") or "no answer"
+        return f"{cause}. Install iproute2, and allow unprivileged user namespaces, nested too"
+
     def start(self, spec: Spec) -> SandboxInstance:
         return _BubblewrapInstance(spec)
 
 
 class _BubblewrapInstance(local.LocalInstance):
+    """On an isolated link, it holds a root folder for each rank, which node.py then enters."""
+
     def __init__(self, spec: Spec) -> None:
-        mounts = {name: f"/run/{name}" for name in spec.mounts}
+        mounts = {name: f"/run/{name}" for name in spec.mounts[0]}
+        isolated, count = spec.link.isolated, len(spec.mounts)
+        self._roots = [f"/ranks/{rank}" for rank in range(count)] if isolated else []
         limit = 2 * spec.resources.process_limit  # A backstop: the watchdog acts at half of it.
         files = min(_OPEN_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
         program = [network.tool("prlimit"), f"--nproc={limit}", f"--nofile={files}", "--core=0"]
-        program += [sys.executable, "-P", "-m", spec.module]
-        with ExitStack() as stack:
-            report, reporter = os.pipe()
-            info = stack.enter_context(os.fdopen(report, "rb"))
-            writer = stack.enter_context(os.fdopen(reporter, "wb"))
+        with ExitStack() as stack, ExitStack() as theirs:
+            (info, reporter), *pipes = (_pipe(theirs) for _ in range(1 + len(self._roots)))
+            stack.enter_context(info)
+            outputs = [descriptor for _, descriptor in pipes]
+            if isolated:
+                program += _node_command(spec, self._roots, outputs)
+            else:
+                program += [sys.executable, "-P", "-m", spec.module]
             rules = stack.enter_context((spec.folder / "seccomp").open("w+b", buffering=0))
             rules.write(seccomp.program())
             rules.seek(0)
             options = ["--info-fd", str(reporter), "--seccomp", str(rules.fileno())]
-            options += _file_system(spec, mounts)
+            options += ["--proc", "/proc", *_file_system(spec, 0, "")]
+            for rank, root in enumerate(self._roots):
+                options += [*_folders(Path(root, "proc")), *_file_system(spec, rank, root)]
+            options += ["--remount-ro", "/", "--chdir", "/tmp"]
             if spec.link.kind == "shaped":
                 command = network.in_private_network(spec.link, _confined(options, program))
             else:
-                command = _confined(["--unshare-net", *options], program)
+                command = _confined(["--unshare-net", *options], program, nests=isolated)
             super().__init__(
                 spec,
                 # If the host runs out of memory before the watchdog acts, the sandbox goes first.
                 [network.tool("choom"), "-n", "1000", "--", *command],
                 scratch_environment("/tmp", mounts) | spec.environment,
                 own_network=True,
-                descriptors=[reporter, rules.fileno()],
+                descriptors=[reporter, rules.fileno(), *outputs],
             )
-            writer.close()
+            theirs.close()
+            for rank, (pipe, _) in enumerate(pipes):
+                self.output.follow(local.chunks_of(pipe), rank)
             self._init: int | None = None
             with suppress(ValueError, ProcessLookupError):  # Then it has failed, and says why.
                 self._pid: int = json.loads(info.read())["child-pid"]
                 self._init = os.pidfd_open(self._pid)
 
-    def link_bytes(self) -> int | None:
-        return network.sent_bytes(self._pid)
+    def port_bytes(self) -> list[network.Port]:
+        switch = f"/root/proc/{_PROGRAM_PID}" if self._roots else ""
+        return network.read_ports(Path(f"/proc/{self._pid}{switch}"))
 
     def breach(self) -> Failure | None:
         if self._init is None:
             return None
         root = Path(f"/proc/{self._pid}/root")
-        return super().breach() or watchdog.inspect(root, self.spec.resources)
+        scratch = [f".{own}/{name}" for own in self._roots or [""] for name in ("tmp", "dev/shm")]
+        return super().breach() or watchdog.inspect(root, scratch, self.spec.resources)
 
     def destroy(self) -> None:
         if self._init is not None:
@@ -102,21 +134,44 @@ class _BubblewrapInstance(local.LocalInstance):
         super().destroy()
 
 
-def _confined(options: list[str], program: list[str]) -> list[str]:
-    """The program, as an unprivileged user in namespaces of its own."""
+def _pipe(writers: ExitStack) -> tuple[IO[bytes], int]:
+    reader, writer = os.pipe()
+    writers.callback(os.close, writer)
+    return os.fdopen(reader, "rb"), writer
+
+
+def _node_command(spec: Spec, roots: list[str], outputs: list[int]) -> list[str]:
+    nodes = [
+        {
+            "root": root,
+            "output": output,
+            "port": network.port_script(spec.link, rank, _PROGRAM_PID),
+            "environment": local.visible_gpus(spec.gpus_of(rank)),
+        }
+        for rank, (root, output) in enumerate(zip(roots, outputs, strict=True))
+    ]
+    switch = network.switch_script(spec.link, len(nodes))
+    plan = {"module": spec.module, "nodes": nodes, "switch": switch, "preload": spec.preload}
+    return ["unshare", "-Urn", sys.executable, "-P", "-m", node.__name__, json.dumps(plan)]
+
+
+def _confined(options: list[str], program: list[str], *, nests: bool = False) -> list[str]:
+    """The program, unprivileged and in namespaces of its own. One that `nests` makes more."""
     command = [network.tool("bwrap"), "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
     command += ["--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"]
     command += ["--hostname", "localhost", *options]
     if os.geteuid() != 0:
-        user = ["--unshare-user", "--disable-userns", "--uid", _NOBODY, "--gid", _NOBODY]
-        return [*command, *user, "--", *program]
+        user = ["--unshare-user", "--uid", _NOBODY, "--gid", _NOBODY]
+        return [*command, *user, *["--disable-userns"] * (not nests), "--", *program]
     # Mapped into a user namespace, root would still own root's files, /dev/null among them, and be
     # exempt from the process limit. So it becomes a real user that owns nothing.
     stranger = 2_000_000_000 + secrets.randbelow(100_000_000)
-    for capability in ("CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP"):
+    for capability in ("CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP", *["CAP_SYS_ADMIN"] * nests):
         command += ["--cap-add", capability]
+    # For root, bubblewrap covers parts of /proc. The kernel then gives a node no /proc of its own.
+    command += ["--", *["unshare", "--mount-proc"] * nests]
     demote = f"--reuid={stranger} --regid={stranger} --clear-groups --inh-caps=-all"
-    return [*command, "--", "setpriv", *demote.split(), "--bounding-set=-all", "--", *program]
+    return [*command, "setpriv", *demote.split(), "--bounding-set=-all", "--", *program]
 
 
 def _runtime_folders() -> list[Path]:
@@ -132,36 +187,40 @@ def _runtime_folders() -> list[Path]:
     return [folder for folder in found if folder.exists()]
 
 
-def _runtime() -> list[str]:
-    return [option for folder in _runtime_folders() for option in _read_only(folder, folder)]
+def _runtime(root: str = "") -> list[str]:
+    return [part for folder in _runtime_folders() for part in _read_only(folder, f"{root}{folder}")]
 
 
-def _read_only(source: Path, target: Path) -> list[str]:
+def _folders(path: Path) -> list[str]:
     # Left to itself, bubblewrap makes parent folders that only their owner can enter.
-    parents = [option for parent in target.parents[-2::-1] for option in ("--dir", str(parent))]
-    return [*parents, "--ro-bind", str(source), str(target)]
+    return [part for folder in [path, *path.parents][-2::-1] for part in ("--dir", str(folder))]
 
 
-def _file_system(spec: Spec, mounts: dict[str, str]) -> Iterator[str]:
-    yield from ("--proc", "/proc", "--dev", "/dev")
+def _read_only(source: Path, target: str) -> list[str]:
+    return [*_folders(Path(target).parent), "--ro-bind", str(source), target]
+
+
+def _file_system(spec: Spec, sandbox: int, root: str) -> Iterator[str]:
+    """One sandbox's files under `root`, all but /proc."""
+    yield from ("--dev", f"{root}/dev")
     sizes = {"/tmp": spec.resources.scratch_size, "/dev/shm": spec.resources.shm_size}
     for name, size in sizes.items():
-        yield from ("--perms", "1777", "--size", str(size), "--tmpfs", name)
-    yield from _runtime()
-    yield from _read_only(network.write_hosts(spec.folder), Path("/etc/hosts"))
+        yield from ("--perms", "1777", "--size", str(size), "--tmpfs", f"{root}{name}")
+    yield from _runtime(root)
+    yield from _read_only(network.write_hosts(spec.folder, len(spec.mounts)), f"{root}/etc/hosts")
     for folder in _runtime_folders():
         for secret in spec.secrets:
             if secret.exists() and secret.is_relative_to(folder.resolve()):
-                inside = str(folder / secret.relative_to(folder.resolve()))
+                inside = f"{root}{folder / secret.relative_to(folder.resolve())}"
                 if secret.is_dir():
                     yield from ("--tmpfs", inside, "--remount-ro", inside)
                 else:
                     yield from ("--ro-bind", "/dev/null", inside)
-    for name, path in spec.mounts.items():
-        yield from _read_only(path, Path(mounts[name]))
-    if spec.gpus:
-        yield from ("--ro-bind", "/sys", "/sys")  # NCCL reads the PCI topology.
-        cards = [f"nvidia{minor}" for minor in spec.gpus.minors().values()]
+    for name, path in spec.mounts[sandbox].items():
+        yield from _read_only(path, f"{root}/run/{name}")
+    if gpus := spec.gpus_of(sandbox):
+        yield from ("--ro-bind", "/sys", f"{root}/sys")  # NCCL reads the PCI topology.
+        cards = [f"nvidia{minor}" for minor in gpus.minors().values()]
         for name in ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", *cards):
-            yield from ("--dev-bind-try", f"/dev/{name}", f"/dev/{name}")
-    yield from ("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/tmp")
+            yield from ("--dev-bind-try", f"/dev/{name}", f"{root}/dev/{name}")
+    yield from ("--remount-ro", f"{root}/dev")

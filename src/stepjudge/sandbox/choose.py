@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from stepjudge.contract.errors import ErrorCode
 from stepjudge.hparams.link import UNTHROTTLED, Link
+from stepjudge.hparams.settings import Hparams
 from stepjudge.protocol.messages import Device
 from stepjudge.sandbox.base import Sandbox
 from stepjudge.sandbox.bubblewrap import BubblewrapSandbox
@@ -33,7 +34,11 @@ def choose_sandbox(name: str, device: Device, notify: Callable[[str], None]) -> 
     raise candidates[0].failure_code(" ".join(obstacles))
 
 
-def choose_link(sandbox: Sandbox, wanted: Link, notify: Callable[[str], None]) -> Link:
+def choose_link(sandbox: Sandbox, hparams: Hparams, notify: Callable[[str], None]) -> Link:
+    wanted = Link.parse(hparams.link)
+    if wanted.isolated and (obstacle := sandbox.isolation_obstacle()):
+        wanted = wanted.shared_by(hparams.ranks)
+        notify(f"The ranks can't be isolated, so they share a sandbox and {wanted}: {obstacle}.")
     if wanted.kind == "shaped" and (obstacle := sandbox.shaping_obstacle()):
         notify(f"This run is unthrottled, since the link can't be shaped: {obstacle}.")
         return UNTHROTTLED

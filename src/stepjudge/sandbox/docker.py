@@ -1,32 +1,29 @@
-"""Isolation by a container, with limits that the kernel enforces."""
+"""Isolation by containers, with limits that the kernel enforces."""
 
+import json
+import shlex
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
+from operator import methodcaller
 from typing import Any
-
-from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from stepjudge import paths
 from stepjudge.contract.errors import ErrorCode, Failure, HostError
 from stepjudge.hparams.link import Link
 from stepjudge.protocol.messages import Device
-from stepjudge.sandbox import base, image, network
-from stepjudge.sandbox.base import Output, Sandbox, SandboxInstance, Spec
-from stepjudge.sandbox.engine import DEADLINE_SECONDS, Engine
+from stepjudge.sandbox import base, image, network, node
+from stepjudge.sandbox.base import Sandbox, SandboxInstance, Spec
+from stepjudge.sandbox.engine import Engine
 from stepjudge.sandbox.folders import owner_id
+from stepjudge.sandbox.output import Output
 
 OWNER, RUN = "stepjudge.owner", "stepjudge.run"
 _RANKS_USER, _OBSERVER_USER = "65534:65534", "65533:65533"
-_CONFINED = {
-    "cap_drop": ["ALL"],
-    "security_opt": ["no-new-privileges"],
-    "read_only": True,
-    "ipc_mode": "private",
-    # The judge reads the output as it comes and keeps only its end. None of it goes to disk.
-    "log_config": {"type": "none"},
-}
+_USAGE_SECONDS = 1
 
 
 class DockerSandbox(Sandbox):
@@ -58,21 +55,28 @@ class DockerSandbox(Sandbox):
         return False
 
     def shaping_obstacle(self) -> str | None:
+        return self._try(_shaping_script(Link("shaped", 10**9)))
+
+    def isolation_obstacle(self) -> str | None:
+        link = Link("isolated", 10**9)
+        return self._try(f"{network.port_script(link, 0, 1)}\n{network.switch_script(link, 1)}")
+
+    def _try(self, script: str) -> str | None:
         labels = {OWNER: owner_id(paths.home()), RUN: "probe"}  # No such run, so it is swept.
         try:
-            _shape(self.engine, self._image[0], "none", Link("shaped", 10**9), labels)
+            _Wiring(self.engine, self._image[0], labels).run(script, network_mode="none")
         except HostError as error:
             return error.message.removesuffix(".")
         return None
 
     def sweep(self, spec: Spec) -> None:
         # A run's folder is gone once its judge is. Other owners' containers are not even listed.
-        for container in _containers(self.engine, {OWNER: spec.owner}):
+        for container in self.engine.containers({OWNER: spec.owner}):
             if not spec.folder.with_name(container["Labels"][RUN]).exists():
-                _remove(self.engine, container["Id"])
+                self.engine.remove(container["Id"])
 
     def start(self, spec: Spec) -> SandboxInstance:
-        instance = _Container(self.engine, spec)
+        instance = _Containers(self.engine, spec)
         try:
             instance.start(self._image[0])
         except BaseException:
@@ -81,52 +85,99 @@ class DockerSandbox(Sandbox):
         return instance
 
 
-class _Container(SandboxInstance):
+@dataclass(frozen=True)
+class _Wiring:
+    """Containers that may change the network that they join. No rank is ever in one."""
+
+    engine: Engine
+    image_id: str
+    labels: dict[str, str]
+
+    def start(self, script: str, **host: str) -> str:
+        options = {"image": self.image_id, "user": "0:0", "labels": self.labels}
+        command, environment = ["sh", "-ec", script], {"NVIDIA_VISIBLE_DEVICES": "void"}
+        privilege = {**host, "cap_add": ["NET_ADMIN"]}
+        started = self.engine.create(privilege, command=command, environment=environment, **options)
+        self.engine.call("start a container", lambda api: api.start(started))
+        return started
+
+    def run(self, script: str, **host: str) -> None:
+        container = self.start(script, **host)
+        try:
+            if self.engine.call("set up the link", lambda api: api.wait(container))["StatusCode"]:
+                needs = "sch_tbf, and for isolated ranks veth and bridge"
+                raise ErrorCode.docker_failed(f"ip or tc failed. The kernel needs {needs}.")
+        finally:
+            self.engine.remove(container)
+
+
+class _Containers(SandboxInstance):
+    """One for all ranks, or one for each and another for their switch."""
+
     def __init__(self, engine: Engine, spec: Spec) -> None:
-        self.spec = spec
-        self.output = Output(())
+        self.spec, self.output = spec, Output()
         self._engine = engine
         self._labels = {OWNER: spec.owner, RUN: spec.folder.name}
         self._since = time.time()
+        self._ids: list[str] = []
+        self._switch: str | None = None
+        self._excess: Failure | None = None
+        self._ended = threading.Event()
 
     def start(self, image_id: str) -> None:
-        engine, spec = self._engine, self.spec
-        mounts = {name: f"/run/{name}" for name in spec.mounts}
+        """The ranks are idle until the judge speaks to them, and by then the link is there."""
+        link, count = self.spec.link, len(self.spec.mounts)
+        self._ids = [self._start_one(image_id, index) for index in range(count)]
+        wiring = _Wiring(self._engine, image_id, self._labels)
+        if link.kind == "shaped":
+            wiring.run(_shaping_script(link), network_mode=f"container:{self._ids[0]}")
+        if link.isolated:
+            self._switch = switch = wiring.start("exec sleep infinity", network_mode="none")
+            for rank, own in enumerate(self._ids):
+                # With the switch's processes in sight, its network is that of process 1.
+                joined = {"network_mode": f"container:{own}", "pid_mode": f"container:{switch}"}
+                wiring.run(network.port_script(link, rank, 1), **joined)
+            self._engine.execute(switch, "0:0", "sh", "-ec", network.switch_script(link, count))
+            threading.Thread(target=self._add_up_usage, daemon=True).start()
+
+    def _start_one(self, image_id: str, index: int) -> str:
+        engine, spec, isolated = self._engine, self.spec, self.spec.link.isolated
+        mounts = {name: f"/run/{name}" for name in spec.mounts[index]}
         environment = base.scratch_environment("/tmp", mounts) | network.link_environment(spec.link)
         if not spec.gpus:  # NVIDIA's base images ask for every GPU, and its runtime obliges.
             environment["NVIDIA_VISIBLE_DEVICES"] = "void"
-        self._id = _create(
-            engine,
-            _host_config(spec, mounts),
+        filtered = [node.__name__, json.dumps({"module": spec.module, "nodes": []})]
+        container = engine.create(
+            _host_config(spec, index),
             image=image_id,
-            command=["python", "-P", "-m", spec.module],
+            command=["python", "-P", "-m", *(filtered if isolated else [spec.module])],
             user=_RANKS_USER,
             hostname="localhost",
             working_dir="/tmp",
             environment=environment | spec.environment,
             labels=self._labels,
         )
-        stream = engine.call("attach", lambda api: api.attach(self._id, stream=True))
-        self.output = Output(_until_broken(stream))
-        engine.call("start the container", lambda api: api.start(self._id))
-        if spec.link.kind == "shaped":  # The ranks are idle until the judge speaks to them.
-            _shape(engine, image_id, f"container:{self._id}", spec.link, self._labels)
+        stream = engine.call("attach", lambda api: api.attach(container, stream=True))
+        self.output.follow(_until_broken(stream), index if isolated else None)
+        engine.call("start the container", lambda api: api.start(container))
+        return container
 
     def running(self) -> bool:
-        return not self.output.wait(0)
+        return self.output.all_open()
 
-    def link_bytes(self) -> int | None:
-        def read(api: Any) -> bytes:
-            # As another user, so that the ranks can't tamper with it.
-            command = api.exec_create(self._id, ["cat", "/proc/net/dev"], user=_OBSERVER_USER)
-            return bytes(api.exec_start(command))
-
+    def port_bytes(self) -> list[network.Port]:
+        # As another user, so that the ranks can't tamper with it.
+        place = self._switch or self._ids[0], _OBSERVER_USER
         with suppress(HostError):  # The ranks may have used up the process limit.
-            return network.loopback_bytes(self._engine.call("count bytes", read).decode())
-        return None
+            return network.ports_in(self._engine.execute(*place, "cat", "/proc/net/dev"))
+        return []
+
+    def breach(self) -> Failure | None:
+        return self._excess or super().breach()
 
     def autopsy(self) -> Failure | None:
-        filters = {"container": self._id, "event": ["oom", "kill"]}
+        ours = [*self._ids, *filter(None, [self._switch])]
+        filters = {"container": ours, "event": ["oom", "kill"]}
         window = {"since": f"{self._since:.3f}", "until": f"{time.time():.3f}"}
         events = self._engine.call(
             "list events", lambda api: list(api.events(**window, filters=filters, decode=True))
@@ -136,27 +187,50 @@ class _Container(SandboxInstance):
             raise ErrorCode.docker_failed("The container was stopped from outside in mid-run.")
         if "oom" in actions:
             return base.out_of_memory(self.spec.resources)
-        with suppress(HostError):  # The container may have just ended. The engine has not.
-            usage = self._engine.call(
-                "report usage", lambda api: api.stats(self._id, stream=False, one_shot=True)
-            )
-            limit = self.spec.resources.process_limit
-            # A few may have gone since the kernel refused one more.
-            if usage.get("pids_stats", {}).get("current", 0) >= 0.9 * limit:
-                return base.too_many_processes(self.spec.resources)
+        # A few may have gone since the kernel refused one more.
+        if self._usage()[1] >= 0.9 * self.spec.resources.process_limit:
+            return base.too_many_processes(self.spec.resources)
         return self.breach()
 
     def destroy(self) -> None:
+        self._ended.set()
         # By label: a signal may have come between creating a container and learning its id.
-        for container in _containers(self._engine, self._labels):
-            _remove(self._engine, container["Id"])
+        for container in self._engine.containers(self._labels):
+            self._engine.remove(container["Id"])
         self.output.wait(5)
 
+    def _add_up_usage(self) -> None:
+        """The kernel holds each container to the limits, which are for all of them together."""
+        limits = self.spec.resources
+        while not self._excess and not self._ended.wait(_USAGE_SECONDS):
+            memory, processes = self._usage()
+            if memory > limits.memory_limit:
+                self._excess = base.out_of_memory(limits)
+            elif processes > limits.process_limit:
+                self._excess = base.too_many_processes(limits)
 
-def _host_config(spec: Spec, mounts: dict[str, str]) -> dict[str, Any]:
+    def _usage(self) -> tuple[int, int]:
+        """Bytes that the kernel can't drop, and processes and threads."""
+        memory = processes = 0
+        for container in self._ids:
+            with suppress(HostError):  # The container may have just ended. The engine has not.
+                ask = methodcaller("stats", container, stream=False, one_shot=True)
+                usage = self._engine.call("report usage", ask)
+                used = usage.get("memory_stats", {})
+                cached = (used.get("stats", {}).get(f"{k}_file", 0) for k in ("active", "inactive"))
+                memory += used.get("usage", 0) - sum(cached)
+                processes += usage.get("pids_stats", {}).get("current", 0)
+        return memory, processes
+
+
+def _shaping_script(link: Link) -> str:
+    return shlex.join(["tc", *network.shaping_arguments(link)])
+
+
+def _host_config(spec: Spec, index: int) -> dict[str, Any]:
     resources = spec.resources
-    binds = {mounts[name]: path for name, path in spec.mounts.items()}
-    binds["/etc/hosts"] = network.write_hosts(spec.folder)
+    binds = {f"/run/{name}": path for name, path in spec.mounts[index].items()}
+    binds["/etc/hosts"] = network.write_hosts(spec.folder, len(spec.mounts))
     config = {
         "network_mode": "none",
         "init": True,
@@ -173,62 +247,11 @@ def _host_config(spec: Spec, mounts: dict[str, str]) -> dict[str, Any]:
             for target, path in binds.items()
         ],
     }
-    if gpus := spec.gpus:
+    if gpus := spec.gpus_of(index):
         # The engine takes ids or a count, never both.
         which = {"device_ids": list(gpus.ids)} if gpus.ids else {"count": gpus.count}
         config["device_requests"] = [{**which, "capabilities": [["gpu"]]}]
     return config
-
-
-def _create(engine: Engine, host: dict[str, Any], **options: Any) -> str:
-    def create(api: Any) -> Any:
-        config = api.create_host_config(**_CONFINED, **host)
-        # The client's proxy settings may hold a password.
-        return api.create_container(host_config=config, use_config_proxy=False, **options)
-
-    return str(engine.call("create a container", create)["Id"])
-
-
-def _shape(
-    engine: Engine, image_id: str, network_mode: str, link: Link, labels: dict[str, str]
-) -> None:
-    """Only this short-lived container may change the network that it joins."""
-    shaper = _create(
-        engine,
-        {"network_mode": network_mode, "cap_add": ["NET_ADMIN"]},
-        image=image_id,
-        command=["tc", *network.shaping_arguments(link)],
-        user="0:0",
-        labels=labels,
-    )
-    try:
-        engine.call("start tc", lambda api: api.start(shaper))
-        if status := engine.call("run tc", lambda api: api.wait(shaper))["StatusCode"]:
-            message = f"tc exited with status {status}. The kernel needs sch_tbf."
-            raise ErrorCode.docker_failed(message)
-    finally:
-        _remove(engine, shaper)
-
-
-def _containers(engine: Engine, labels: dict[str, str]) -> list[dict[str, Any]]:
-    filters = {"label": [f"{key}={value}" for key, value in labels.items()]}
-    return list(
-        engine.call("list containers", lambda api: api.containers(all=True, filters=filters))
-    )
-
-
-def _remove(engine: Engine, container: str) -> None:
-    from docker.errors import APIError, NotFound
-
-    # The engine gives up after some seconds, and freeing much memory can take longer.
-    stop = stop_after_delay(DEADLINE_SECONDS - 1)
-
-    @retry(retry=retry_if_exception_type(APIError), stop=stop, wait=wait_fixed(0.5), reraise=True)
-    def remove(api: Any) -> None:
-        with suppress(NotFound):
-            api.remove_container(container, v=True, force=True)
-
-    engine.call(f"remove the container {container[:12]}", remove)
 
 
 def _until_broken(stream: Iterator[bytes]) -> Iterator[bytes]:

@@ -7,15 +7,26 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
+
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from stepjudge.contract.errors import ErrorCode, Failure
 
 T = TypeVar("T")
 
 DEADLINE_SECONDS = 60.0
+_CONFINED = {
+    "cap_drop": ["ALL"],
+    "security_opt": ["no-new-privileges"],
+    "read_only": True,
+    "ipc_mode": "private",
+    # The judge reads the output as it comes and keeps only its end. None of it goes to disk.
+    "log_config": {"type": "none"},
+}
 
 
 class Engine:
@@ -37,6 +48,44 @@ class Engine:
         """`what` completes "the engine failed to"."""
         api = self.api
         return self._within(seconds or DEADLINE_SECONDS, what, lambda: action(api))
+
+    def create(self, host: dict[str, Any], **options: Any) -> str:
+        """A confined container, not yet started."""
+
+        def create(api: Any) -> Any:
+            config = api.create_host_config(**_CONFINED, **host)
+            # The client's proxy settings may hold a password.
+            return api.create_container(host_config=config, use_config_proxy=False, **options)
+
+        return str(self.call("create a container", create)["Id"])
+
+    def execute(self, container: str, user: str, *command: str) -> str:
+        """Run a command in a container, and return what it printed. It raises if that fails."""
+
+        def execute(api: Any) -> str:
+            process = api.exec_create(container, list(command), user=user)
+            output: str = api.exec_start(process).decode(errors="replace")
+            if api.exec_inspect(process)["ExitCode"]:
+                raise RuntimeError(output.strip()[-300:])
+            return output
+
+        return self.call(f"run {command[0]}", execute)
+
+    def containers(self, labels: dict[str, str]) -> list[dict[str, Any]]:
+        filters = {"label": [f"{key}={value}" for key, value in labels.items()]}
+        return list(self.call("list containers", lambda a: a.containers(all=True, filters=filters)))
+
+    def remove(self, container: str) -> None:
+        from docker.errors import APIError, NotFound
+
+        def remove(api: Any) -> None:
+            with suppress(NotFound):
+                api.remove_container(container, v=True, force=True)
+
+        # The engine gives up after some seconds, and freeing much memory can take longer.
+        failed, stop = retry_if_exception_type(APIError), stop_after_delay(DEADLINE_SECONDS - 1)
+        patiently = retry(retry=failed, stop=stop, wait=wait_fixed(0.5), reraise=True)
+        self.call(f"remove the container {container[:12]}", patiently(remove))
 
     def _within(self, seconds: float, what: str, action: Callable[[], T]) -> T:
         outcome: Future[T] = Future()

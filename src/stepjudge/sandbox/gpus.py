@@ -37,6 +37,9 @@ class Gpus:
             raise ErrorCode.no_gpu(message)
         return cls(count, ids[:count])
 
+    def of_rank(self, rank: int) -> "Gpus":
+        return Gpus(1, (list(self.minors())[rank % self.count],))
+
     def selected(self) -> list[str]:
         return list(self.ids) or [str(index) for index in range(self.count)]
 

@@ -14,7 +14,9 @@ from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.hparams.link import Link
 from stepjudge.paths import PACKAGE
 from stepjudge.sandbox import network
-from stepjudge.sandbox.base import Output, SandboxInstance, Spec
+from stepjudge.sandbox.base import SandboxInstance, Spec
+from stepjudge.sandbox.gpus import Gpus
+from stepjudge.sandbox.output import Output
 
 DYING_SECONDS = 60
 _INHERITED = ("LD_LIBRARY_PATH", "CUDA_HOME", "TRITON_LIBCUDA_PATH")
@@ -41,6 +43,11 @@ def runtime_environment() -> dict[str, str]:
         "PYTHONPATH": os.pathsep.join([*source, *package_folders()]),
         **{name: os.environ[name] for name in _INHERITED if name in os.environ},
     }
+
+
+def visible_gpus(gpus: Gpus | None) -> dict[str, str]:
+    """By UUID, since indices shift when the other GPUs are hidden."""
+    return {"CUDA_VISIBLE_DEVICES": ",".join(gpus.minors()) if gpus else ""}
 
 
 def failure_of(command: list[str]) -> str | None:
@@ -78,8 +85,7 @@ class LocalInstance(SandboxInstance):
     ) -> None:
         self.spec = spec
         self._own_network = own_network
-        # By UUID, since indices shift when the other GPUs are hidden.
-        gpus = {"CUDA_VISIBLE_DEVICES": ",".join(spec.gpus.minors()) if spec.gpus else ""}
+        gpus = visible_gpus(spec.gpus)
         self._process = subprocess.Popen(
             command,
             env=runtime_environment() | network.link_environment(spec.link) | gpus | environment,
@@ -91,15 +97,16 @@ class LocalInstance(SandboxInstance):
             pass_fds=descriptors,
         )
         assert self._process.stdout
-        self.output = Output(_chunks(self._process.stdout))
+        self.output = Output()
+        self.output.follow(chunks_of(self._process.stdout))
 
     def running(self) -> bool:
         # Without reaping it: its id must stay ours until destroy() has used it.
         flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
         return os.waitid(os.P_PID, self._process.pid, flags) is None
 
-    def link_bytes(self) -> int | None:
-        return network.sent_bytes(self._process.pid) if self._own_network else None
+    def port_bytes(self) -> list[network.Port]:
+        return network.read_ports(Path(f"/proc/{self._process.pid}")) if self._own_network else []
 
     def destroy(self) -> None:
         with suppress(ProcessLookupError):
@@ -118,7 +125,7 @@ def stuck(pid: int) -> Failure:
     )
 
 
-def _chunks(pipe: IO[bytes]) -> Iterator[bytes]:
+def chunks_of(pipe: IO[bytes]) -> Iterator[bytes]:
     with pipe:
         while chunk := os.read(pipe.fileno(), 1 << 16):
             yield chunk

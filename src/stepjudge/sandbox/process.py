@@ -16,10 +16,13 @@ class ProcessSandbox(Sandbox):
     def shaping_obstacle(self) -> str | None:
         return local.shaping_obstacle()
 
+    def isolation_obstacle(self) -> str | None:
+        return "that needs the docker or the bubblewrap sandbox"
+
     def start(self, spec: Spec) -> SandboxInstance:
         scratch = spec.folder / "scratch"
         scratch.mkdir()
-        mounts = {name: str(path) for name, path in spec.mounts.items()}
+        mounts = {name: str(path) for name, path in spec.mounts[0].items()}
         command = [sys.executable, "-P", "-m", spec.module]
         own_network = spec.link.kind == "shaped"
         return local.LocalInstance(

@@ -1,36 +1,63 @@
-"""A system-call filter for bubblewrap, for the few things that namespaces leave shared."""
+"""A system-call filter, for the few things that namespaces leave shared."""
 
 import errno
+import fcntl
 import platform
+import socket
 import struct
+from collections.abc import Sequence
 
+_ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
+# A call's numbers are in that order.
 # The kernel's keyrings would carry data from one run to the next. System V segments and io_uring
-# hold memory that the watchdog can't see. In order: add_key, request_key, keyctl, shmget,
-# io_uring_setup.
-_ARCHITECTURES = {
-    "x86_64": (0xC000003E, (248, 249, 250, 29, 425)),
-    "aarch64": (0xC00000B7, (217, 218, 219, 194, 425)),
+# hold memory that the watchdog can't see.
+_NEVER = {
+    "add_key": (248, 217),
+    "request_key": (249, 218),
+    "keyctl": (250, 219),
+    "shmget": (29, 194),
+    "io_uring_setup": (425, 425),
 }
-_LOAD, _JUMP_IF_EQUAL, _JUMP_IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
-_ALLOW, _REFUSE = 0x7FFF0000, 0x00050000 | errno.ENOSYS
+# Isolated ranks read the same files, so one could see another's locks on them, or its reads.
+# torch.compile locks with filelock, which then uses plain files.
+_NOT_IF_ISOLATED = {"flock": (73, 32), "inotify_add_watch": (254, 27), "fanotify_init": (300, 262)}
+_FCNTL, _SOCKET = (72, 25), (41, 198)
+_OWN_DESCRIPTOR = """F_DUPFD F_DUPFD_CLOEXEC F_GETFD F_SETFD F_GETFL F_SETFL F_GETPIPE_SZ
+F_SETPIPE_SZ F_ADD_SEALS F_GET_SEALS"""
+# Others, such as a virtual machine's sockets, know nothing of network namespaces.
+_OWN_NETWORK = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
+
+_LOAD, _JUMP_IF_EQUAL, _JUMP_IF_AT_LEAST = 0x20, 0x15, 0x35
+_ALLOW, _REFUSE = (0x06, 0, 0, 0x7FFF0000), (0x06, 0, 0, 0x00050000 | errno.ENOSYS)
 _FIRST_X32_CALL = 0x40000000
+
+_Instruction = tuple[int, int, int, int]
 
 
 def supported() -> bool:
     return platform.machine() in _ARCHITECTURES
 
 
-def program() -> bytes:
+def program(*, isolated: bool = False) -> bytes:
     """Classic BPF. Calls made through another ABI have other numbers, so all are refused."""
-    architecture, calls = _ARCHITECTURES[platform.machine()]
-    count = len(calls)
+    column = list(_ARCHITECTURES).index(platform.machine())
+    rules = {numbers: [_REFUSE] for numbers in _NEVER.values()}
+    if isolated:
+        rules |= {numbers: [_REFUSE] for numbers in _NOT_IF_ISOLATED.values()}
+        rules[_FCNTL] = _only_with(1, [getattr(fcntl, name) for name in _OWN_DESCRIPTOR.split()])
+        rules[_SOCKET] = _only_with(0, _OWN_NETWORK)
     instructions = [
         (_LOAD, 0, 0, 4),  # seccomp_data.arch
-        (_JUMP_IF_EQUAL, 0, count + 3, architecture),
+        (_JUMP_IF_EQUAL, 0, 2, _ARCHITECTURES[platform.machine()]),
         (_LOAD, 0, 0, 0),  # seccomp_data.nr
-        (_JUMP_IF_AT_LEAST, count + 1, 0, _FIRST_X32_CALL),
-        *((_JUMP_IF_EQUAL, count - index, 0, call) for index, call in enumerate(calls)),
-        (_RETURN, 0, 0, _ALLOW),
-        (_RETURN, 0, 0, _REFUSE),
+        (_JUMP_IF_AT_LEAST, 0, 1, _FIRST_X32_CALL),
+        _REFUSE,
     ]
-    return b"".join(struct.pack("HBBI", *instruction) for instruction in instructions)
+    for numbers, rule in rules.items():
+        instructions += [(_JUMP_IF_EQUAL, 0, len(rule), numbers[column]), *rule]
+    return b"".join(struct.pack("HBBI", *instruction) for instruction in [*instructions, _ALLOW])
+
+
+def _only_with(argument: int, values: Sequence[int]) -> list[_Instruction]:
+    jumps = [(_JUMP_IF_EQUAL, len(values) - i, 0, value) for i, value in enumerate(values)]
+    return [(_LOAD, 0, 0, 16 + 8 * argument), *jumps, _REFUSE, _ALLOW]

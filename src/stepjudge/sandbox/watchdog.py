@@ -17,13 +17,13 @@ from stepjudge.sandbox.base import out_of_memory, too_many_processes
 _MOST_DESCRIPTORS = 100_000
 
 
-def inspect(root: Path, resources: Resources) -> Failure | None:
-    """`root` is the sandbox's root folder, as the judge sees it."""
+def inspect(root: Path, scratch: list[str], resources: Resources) -> Failure | None:
+    """`root` is the sandbox's root folder, as the judge sees it, and `scratch` its tmpfs mounts."""
     try:
         if (root / "proc").stat().st_dev == Path("/proc").stat().st_dev:
             return None  # It is still being set up, and this is the host's.
         processes = [path for path in (root / "proc").iterdir() if path.name.isdigit()]
-        files = sum(_used(root / folder) for folder in ("tmp", "dev/shm"))
+        files = sum(_used(root / folder) for folder in scratch)
     except OSError:
         return None
     if len(processes) > resources.process_limit:

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.source import Source
 from stepjudge.contract.text import one_line
+from stepjudge.hparams.link import Link
 from stepjudge.static_check.findings import Finding, refusal
+from stepjudge.static_check.local_rank import rank_from_device
 from stepjudge.static_check.main_guard import drop_script_code
 from stepjudge.static_check.policy import Policy
 from stepjudge.static_check.scopes import Scopes
@@ -28,6 +30,11 @@ _DEFAULT_POLICY = Policy()
 def static_check(source: Source, hparams: "Hparams") -> Strategy:
     policy = Policy(hparams.static_check.forbidden, hparams.static_check.allowed)
     return check_source(source, hparams.ranks, policy)
+
+
+def notices_for(source: Source, hparams: "Hparams") -> list[str]:
+    """What may go wrong in a file that has passed."""
+    return rank_from_device(source) if Link.parse(hparams.link).isolated else []
 
 
 def check_source(source: Source, ranks: int, policy: Policy = _DEFAULT_POLICY) -> Strategy:

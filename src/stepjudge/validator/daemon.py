@@ -10,19 +10,34 @@ from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from stepjudge.contract.errors import Failure
 from stepjudge.fleet.evaluators.base import Evaluator
+from stepjudge.hparams.link import Link
 from stepjudge.hparams.settings import Hparams
 from stepjudge.store.models import Season, utc_now
 from stepjudge.store.transactions import Store
 from stepjudge.validator import queue
 from stepjudge.validator.hosts import roster
 from stepjudge.validator.hosts.dispatcher import Dispatcher, SeasonContext
-from stepjudge.validator.hosts.fitness import known_file, with_peak
+from stepjudge.validator.hosts.fitness import Standard, known_file, with_peak
 from stepjudge.validator.hosts.opening import find_standard
 from stepjudge.validator.seasons import open_season
 from stepjudge.validator.standings import HEARTBEAT_SECONDS
 
 log = logging.getLogger("stepjudge")
 _ROLL_CALL_SECONDS = 2
+
+
+def _on_link_of(standard: Standard, hparams: Hparams) -> Hparams:
+    """If the first host fell back to a shaped link, all hosts judge on that one."""
+    link = Link.parse(str(standard.link))
+    if str(link) != hparams.link:
+        log.warning("The host can't give %s. `stepjudge doctor` there says why.", hparams.link)
+    if link.kind in ("shaped", "pcie") and hparams.ranks > 1:
+        log.warning(
+            "On %s the ranks share a sandbox, so a file can bypass the link and raise its score. "
+            "isolated:RATE prevents that.",
+            link,
+        )
+    return hparams.model_copy(update={"link": str(link)})
 
 
 class Daemon:
@@ -38,6 +53,7 @@ class Daemon:
         self._store, self._evaluator = store, evaluator
         self.dispatchers: dict[str, Dispatcher] = {}
         standard, setter = find_standard(store, hparams, sandbox, evaluator, urls)
+        hparams = _on_link_of(standard, hparams)
         with store.writing() as session:
             now = utc_now()
             if setter:  # Otherwise nothing has changed, and the hosts carry on with their jobs.

@@ -97,6 +97,12 @@ def _facts(verdict: Verdict) -> list[tuple[str, str]]:
         ("sandbox", f"{notes.sandbox} {(notes.image or '').partition('@')[0]}".strip()),
         ("link", ", ".join(link)),
     ]
+    for port in notes.communication.get("ranks", []):
+        least = sum(row.sent_bytes for row in notes.ledger if row.rank == port.rank)
+        counted = f"{port.sent_bytes / 1e6:,.1f} MB sent, {least / 1e6:,.1f} MB by the ledger"
+        facts.append(
+            (f"rank {port.rank}", f"{counted}, {port.received_bytes / 1e6:,.1f} MB received")
+        )
     if notes.handover_share is not None:
         share = f"{notes.handover_share:.1%} of it the handover"
         facts.append(("time", f"{verdict.wall_time_seconds:.2f} s, {share}"))

@@ -1,6 +1,7 @@
 """Reading a sealed result at the sample, in memory that doesn't grow with the model."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -37,7 +38,7 @@ class Result:
         return cls(final, np.zeros_like(final), np.array(run.logits[0]), float(run.losses[0, -1]))
 
 
-def read_result(descriptor: int, plan: Plan, sample: Sample, dtype: Dtype) -> Result:
+def read_result(buffers: Sequence[int], plan: Plan, sample: Sample, dtype: Dtype) -> Result:
     weights = sample.layout.weights
     names = [*(weight.name for weight in weights), LOGITS]
     number = {name: n for n, weight in enumerate(weights) for name in weight.names}
@@ -50,7 +51,7 @@ def read_result(descriptor: int, plan: Plan, sample: Sample, dtype: Dtype) -> Re
         tensor = number.get(slot.piece.name, -1)
         span, name = sample.spans[tensor], names[tensor]
         inside, local = _within(slot.piece, sample.indices[span])
-        found, bad = _take(descriptor, slot, local, dtype)
+        found, bad = _take(buffers[slot.buffer], slot, local, dtype)
         columns = span.start + inside
         first = np.where(seen[columns], values[columns], found)
         with np.errstate(all="ignore"):

@@ -11,6 +11,8 @@ from stepjudge.contract.source import Source, read_source
 from stepjudge.contract.text import plain
 from stepjudge.contract.verdict import Diagnostics, Verdict
 from stepjudge.contract.views import HostFacts
+from stepjudge.hparams.file import may_share_a_link
+from stepjudge.hparams.link import Link
 from stepjudge.hparams.settings import Hparams, Mfu
 from stepjudge.paths import bundled
 from stepjudge.static_check.check import static_check
@@ -96,7 +98,8 @@ def require_fit(verdict: Verdict, hparams: Hparams, sandbox: str) -> None:
     notices = " ".join(host.notices)
     if host.sandbox == "process" and sandbox != "process":
         raise ErrorCode.sandbox_failed(f"{notices} To serve anyway, pass --sandbox process.")
-    if host.link != hparams.link:
+    shared = str(Link.parse(hparams.link).shared_by(hparams.ranks))
+    if host.link != hparams.link and not (host.link == shared and may_share_a_link(hparams)):
         raise ErrorCode.sandbox_failed(f"A validator needs the link {hparams.link}. {notices}")
     if not host.ranked:
         raise ErrorCode.invalid_hparams("Runs on a shared GPU can't be ranked.")
