@@ -34,6 +34,7 @@ time.sleep(4 * timed)
 def benchmark(tmp_path, database_url):
     return benchmark_file(
         tmp_path,
+        link="isolated:80mbit",
         storage={"database_url": database_url},
         static_check={"allowed": ["socket"]},
         retry_seconds=0.1,
@@ -80,6 +81,7 @@ def ride_out_kills(competition, benchmark, urls, path, kill):
     assert [row.state for row in competition.rows(Judging)] == ["done"] * 3
     view = competition.view(identity)
     assert (view.status, view.final_score) == ("finished", min(runs[0]["mfu"], runs[2]["mfu"]))
+    assert {run.verdict.diagnostics.link for run in view.runs[::2]} == {"isolated:80mbit"}
     assert len({run.verdict.diagnostics.peak_tflops for run in view.runs[::2]}) == 1
     assert re.search(rf"{victim} +offline", board) and re.search(rf"{survivor} +idle", board)
 

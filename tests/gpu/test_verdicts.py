@@ -2,7 +2,10 @@
 
 import json
 
+import pytest
+
 from stepjudge.contract.verdict import Verdict
+from stepjudge.sandbox.choose import choose_sandbox
 from tests.gpu.host import (
     CUDA,
     DEVICE,
@@ -112,3 +115,21 @@ def test_ranks_see_expandable_segments():
     verdict, seen = judge_observed(submission(top=top), 1)
     assert verdict.success, verdict.error
     assert set(seen[0]) == {True}
+
+
+def test_a_pipeline_is_accepted_on_the_isolated_link():
+    if obstacle := choose_sandbox("auto", DEVICE, print).isolation_obstacle():
+        pytest.skip(f"This host can't isolate ranks: {obstacle}.")
+    link = "isolated:10gbit" if has_gpus(4) else "isolated:200mbit"
+    look = f"assert torch.cuda.device_count() == {int(CUDA)} and not device.index"
+    text = (
+        (STARTERS / "train_pp.py")
+        .read_text()
+        .replace("    batches =", f"    {look}\n    batches =")
+    )
+    assert look in text
+    verdict = judge_here(text, 4, link=link)
+    notes = verdict.diagnostics
+    record(**figures(verdict), link=notes.link, rate=notes.communication.get("bytes_per_second"))
+    assert (verdict.success, notes.link) == (True, link), verdict.error
+    assert notes.communication["link_bytes"] >= sum(row.sent_bytes for row in notes.ledger) > 0

@@ -13,6 +13,7 @@ from stepjudge.hparams.link import Link
         ("shaped:200mbit", Link("shaped", 200_000_000), "shaped:200mbit"),
         ("shaped:0.2Gbit", Link("shaped", 200_000_000), "shaped:200mbit"),
         ("shaped:2500mbit", Link("shaped", 2_500_000_000), "shaped:2.5gbit"),
+        ("Isolated:0.05gbit", Link("isolated", 50_000_000), "isolated:50mbit"),
         ("shaped:1kbit", Link("shaped", 1000), "shaped:1kbit"),
     ],
 )

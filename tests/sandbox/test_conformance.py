@@ -15,48 +15,14 @@ from pathlib import Path
 
 import pytest
 
-from stepjudge.sandbox.choose import SANDBOXES
-from stepjudge.static_check.strategy import Strategy
+from tests.sandbox.probing import KINDS, every, isolating, processes_named, unscreened
 from tests.support import (
     STEPJUDGE,
-    hparams,
-    judge,
     need,
     settings,
     submission,
     wait_for,
 )
-
-KINDS = {kind.name: kind for kind in SANDBOXES}
-
-
-def cases(names):
-    """Docker's cases need an image, and are left to the slow tests."""
-    return [pytest.param(n, marks=[pytest.mark.slow] * (n == "docker")) for n in names]
-
-
-every = pytest.mark.parametrize("sandbox", cases(KINDS), indirect=True)
-isolating = pytest.mark.parametrize(
-    "sandbox", cases(name for name, kind in KINDS.items() if kind.isolates), indirect=True
-)
-
-
-@pytest.fixture
-def sandbox(request):
-    if request.param == "docker":
-        request.getfixturevalue("engine")
-    need(KINDS[request.param]("cpu").obstacle())
-    return request.param
-
-
-def unscreened(code, sandbox, ranks=1, **changes):
-    changes["docker"] = {"num_gpus": ranks, **changes.get("docker", {})}
-    return judge(
-        code,
-        hparams(**changes),
-        sandbox=sandbox,
-        screen=lambda source, benchmark: Strategy(tp_size=ranks),
-    )
 
 
 def report(body, sandbox, **changes):
@@ -79,18 +45,6 @@ raise SystemExit
     verdict = unscreened(submission(top=top), sandbox, **changes)
     assert "seen " in verdict.diagnostics.output, verdict
     return json.loads(verdict.diagnostics.output.rpartition("seen ")[2].splitlines()[0])
-
-
-def processes_named(name):
-    found = []
-    for path in Path("/proc").glob("[0-9]*/stat"):
-        try:
-            command, _, rest = path.read_text().rpartition(")")
-        except OSError:
-            continue
-        if command.endswith(f"({name}") and rest.split()[0] != "Z":
-            found.append(path.parent.name)
-    return found
 
 
 def named_and_stuck(name):

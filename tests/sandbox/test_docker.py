@@ -171,6 +171,35 @@ def test_what_the_engine_is_asked_for(engine, tmp_path, monkeypatch, gpus, count
 
 
 @pytest.mark.slow
+def test_on_an_isolated_link_each_container_is_given_exactly_one_gpu(engine, tmp_path, monkeypatch):
+    """Only the start of a container that asks for a GPU is held back, and NVML stood in for."""
+    uuids = ["GPU-a", "GPU-b", "GPU-c"]
+    monkeypatch.setattr(Gpus, "minors", lambda gpus: dict.fromkeys(uuids, 0))
+    sandbox, link = DockerSandbox("cpu"), Link.parse("isolated:10gbit")
+    records = []
+
+    def refuse_wiring(container):
+        records.append(engine.inspect_container(container))
+        if not records[-1]["HostConfig"]["DeviceRequests"]:
+            raise RuntimeError("held back")
+
+    monkeypatch.setattr(sandbox.engine.api, "start", refuse_wiring)
+    with pytest.raises(HostError, match="held back"):
+        sandbox.start(
+            Spec("m", tmp_path, "owner", [{}] * 3, (), {}, hparams().docker, link, Gpus(3))
+        )
+    *ranks, switch = records
+    for record, uuid in zip(ranks, uuids, strict=True):
+        host = record["HostConfig"]
+        assert [(r["Count"], r["DeviceIDs"]) for r in host["DeviceRequests"]] == [(0, [uuid])]
+        assert (host["NetworkMode"], host["PidMode"], host["CapAdd"]) == ("none", "", None)
+        wanted = ["SOCKET_IFNAME=eth0", "P2P_DISABLE=1", "SHM_DISABLE=1", "SOCKET_NTHREADS=2"]
+        assert {f"NCCL_{setting}" for setting in wanted} <= set(record["Config"]["Env"])
+    assert "NVIDIA_VISIBLE_DEVICES=void" in switch["Config"]["Env"]
+    assert not engine.containers(all=True, filters={"label": f"{RUN}={tmp_path.name}"})
+
+
+@pytest.mark.slow
 def test_a_stale_or_missing_image_is_noticed_and_nothing_is_pulled(engine, monkeypatch, tmp_path):
     before = engine.images()
     with pytest.raises(HostError, match="cuda image has not been built"):
@@ -193,7 +222,9 @@ def test_the_doctor_finds_the_engine_and_the_image(engine):
     done = cli("doctor", "--json")
     found = {finding["part"]: finding for finding in json.loads(done.stdout)["findings"]}
     assert done.returncode == 0
-    assert {found[part]["state"] for part in ("Docker engine", "image", "link shaping")} == {"ok"}
+    assert {
+        found[part]["state"] for part in ("Docker engine", "image", "link shaping", "isolated link")
+    } == {"ok"}
     assert "docker" in found["sandbox"]["detail"]
 
 

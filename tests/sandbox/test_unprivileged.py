@@ -12,6 +12,7 @@ from stepjudge.sandbox import network
 from tests.support import ROOT
 
 CASES = "bubblewrap and (reach or privileges or shaped or heap or processes or timeout or killed)"
+ISOLATED = "bubblewrap and (nothing or change or every_way or killed or together and files)"
 
 
 def passable(folders):
@@ -28,21 +29,26 @@ def passable(folders):
 
 
 @pytest.mark.slow
-def test_the_promises_hold_for_an_ordinary_user():
+@pytest.mark.parametrize(
+    ("file", "cases", "count"),
+    [("conformance", CASES, 7), ("isolated_link", ISOLATED, 5)],
+    ids=["shared", "isolated"],
+)
+def test_the_promises_hold_for_an_ordinary_user(file, cases, count):
     if os.geteuid() != 0:
         pytest.skip("the conformance suite has already run as an ordinary user")
     folders = [Path(sys.base_prefix), ROOT, Path(sys.prefix)]
     view = ["bwrap", "--dev-bind", "/", "/", "--cap-add", "ALL", *passable(folders)]
     user = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--inh-caps=-all"]
-    suite = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", CASES]
+    suite = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", cases]
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
         os.chown(scratch, 65534, 65534)
         done = subprocess.run(
-            [*view, *user, *suite, ROOT / "tests/sandbox/test_conformance.py"],
+            [*view, *user, *suite, ROOT / f"tests/sandbox/test_{file}.py"],
             env={"PATH": network.SYSTEM_PATH, "HOME": scratch, "TMPDIR": scratch, "CI": "true"},
             cwd=scratch,
             capture_output=True,
             text=True,
         )
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr
-    assert "7 passed" in done.stdout
+    assert f"{count} passed" in done.stdout

@@ -24,7 +24,7 @@ class Link:
             return cls("shaped" if match[1] == "shaped" else "isolated", rate)
         raise ValueError(
             f"{text!r} is not a link profile. Use isolated:RATE, shaped:RATE, pcie or unthrottled, "
-            "with a rate of at least 1kbit in kbit, mbit or gbit, such as isolated:50mbit"
+            "with a rate of at least 1kbit in kbit, mbit or gbit, such as shaped:200mbit"
         )
 
     @property

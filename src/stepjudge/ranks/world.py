@@ -125,9 +125,9 @@ def measure_cpu_peak(task: Task) -> float:
 def measure_link(device: torch.device, expected: float) -> float:
     """Bytes per second from rank 0 to rank 1. One slow moment is not the link's fault."""
     rate = _rate(device, 0.03)
-    for _ in range(5):
+    for seconds in (0.25, 0.5, 1, 2):
         if rate < expected:
-            rate = max(rate, _rate(device, 0.3))
+            rate = max(rate, _rate(device, seconds))
     return rate
 
 

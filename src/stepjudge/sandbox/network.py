@@ -76,7 +76,8 @@ def tool(name: str) -> str:
 def shaping_arguments(link: Link, interface: str = "lo") -> list[str]:
     """Arguments for `tc`. A fast link needs a bucket of some milliseconds to reach its rate."""
     burst = max(256 << 10, link.bits_per_second // 8 // 250)
-    bucket = f"rate {link.bits_per_second}bit burst {burst} latency 400ms"
+    queue = min(burst + link.bits_per_second // 20, 1 << 31)  # 400 ms, if that fits the field.
+    bucket = f"rate {link.bits_per_second}bit burst {burst} limit {queue}"
     return f"qdisc add dev {interface} root tbf {bucket}".split()
 
 
