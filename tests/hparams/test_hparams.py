@@ -110,8 +110,19 @@ def test_a_bundled_benchmark_loads_without_a_notice_and_is_documented(name):
     assert f"| `{name}`" in PAGE.read_text()
 
 
+@pytest.mark.parametrize(
+    ("name", "other", "changes"),
+    [
+        ("cpu-bf16", "cpu", {"dtype": "bfloat16", "link": "isolated:50mbit"}),
+        ("production", "hparams", {"link": "isolated:10gbit"}),
+    ],
+)
+def test_a_bundled_variant_differs_only_as_its_name_says(name, other, changes):
+    assert settings(name, notes=None) == settings(other, notes=None, **changes)
+
+
 def test_the_cpu_has_defaults_of_its_own_which_a_file_can_override():
-    plain = hparams("cpu")
+    plain = hparams("cpu", link=None)
     assert (plain.dtype, plain.link) == ("float32", "shaped:200mbit")
     assert not plain.gradient_checkpointing
     assert hparams("cpu", dtype="bfloat16").dtype == "bfloat16"

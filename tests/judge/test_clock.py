@@ -132,8 +132,8 @@ def test_a_verdict_forged_on_stdout_is_only_output(tmp_path):
 
 HOOK = """
 import fcntl, mmap, os, threading
-from stepjudge.ranks import handover
-write = handover.write
+from stepjudge.ranks.buffers import Copier
+write = Copier.write
 """
 
 
@@ -143,10 +143,10 @@ write = handover.write
 def test_a_result_that_could_still_change_is_refused(keep):
     top = f"""{HOOK}
 kept = []
-def hooked(held, offsets, buffer, dtype):
-    write(held, offsets, buffer, dtype)
+def hooked(copier, held, offsets, buffer):
+    write(copier, held, offsets, buffer)
     kept.append({keep})
-handover.write = hooked
+Copier.write = hooked
 """
     verdict = unscreened(submission(top=top))
     assert (verdict.error_code, verdict.fault) == ("protocol_violation", "submission")
@@ -154,24 +154,24 @@ handover.write = hooked
 
 def test_writing_after_the_handover_changes_nothing(monkeypatch):
     # The sandbox is normally gone at once. Keep it, to give the late write every chance.
-    def run_and_linger(attempt, batches, run=SubmissionRun.run):
-        outcome = run(attempt, batches)
-        wait_for(lambda: "late write" in attempt.session.output())
+    def run_and_linger(run, batches, steps=SubmissionRun.timed_steps):
+        outcome = steps(run, batches)
+        wait_for(lambda: "late write" in run.session.output())
         return outcome
 
-    monkeypatch.setattr(SubmissionRun, "run", run_and_linger)
+    monkeypatch.setattr(SubmissionRun, "timed_steps", run_and_linger)
     top = f"""{HOOK}
-def later(held, offsets, buffer, dtype):
+def later(copier, held, offsets, buffer):
     while not fcntl.fcntl(buffer, fcntl.F_GET_SEALS) & fcntl.F_SEAL_WRITE:
         pass
     try:
-        write(held, offsets, buffer, dtype)
+        write(copier, held, offsets, buffer)
         print("late write done")
     except PermissionError:
         print("late write refused")
-def hooked(held, offsets, buffer, dtype):
-    threading.Thread(target=later, args=(held, offsets, os.dup(buffer), dtype)).start()
-handover.write = hooked
+def hooked(copier, held, offsets, buffer):
+    threading.Thread(target=later, args=(copier, held, offsets, os.dup(buffer))).start()
+Copier.write = hooked
 """
     verdict = unscreened(submission(top=top))
     assert "late write refused" in verdict.diagnostics.output

@@ -67,7 +67,7 @@ def test_a_busy_gpu_is_the_hosts_fault(cards, load):
 def test_nvlink_traffic_flags_a_throttled_run(cards, link, kib, flagged):
     spec = SimpleNamespace(gpus=Gpus(4), link=Link.parse(link))
     notes = Diagnostics()
-    with metered(SimpleNamespace(spec=spec, link_bytes=lambda: 0), notes):
+    with metered(SimpleNamespace(spec=spec, port_bytes=list), notes):
         cards[1].kib += kib
     assert notes.communication["nvlink_bytes"] == 1024 * kib
     assert bool(notes.flags) == flagged
@@ -99,7 +99,7 @@ def test_missing_counters_are_stated(cards):
     cards[3].counters = False
     spec = SimpleNamespace(gpus=Gpus(4), link=Link("pcie"))
     notes = Diagnostics()
-    with metered(SimpleNamespace(spec=spec, link_bytes=lambda: 0), notes):
+    with metered(SimpleNamespace(spec=spec, port_bytes=list), notes):
         pass
     assert notes.communication["nvlink_bytes"] is None
     assert notes.notices == [
