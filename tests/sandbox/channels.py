@@ -6,11 +6,13 @@ It is sent into the sandbox as text. Every probe aims at what the other rank has
 import ctypes
 import fcntl
 import json
+import mmap
 import os
 import select
 import signal
 import socket
 import struct
+import time
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -24,6 +26,7 @@ LIBC = ctypes.CDLL(None, use_errno=True)
 RANK, SIGN, KEY, PORT = dist.get_rank(), "left-by-rank-0", 0x5E9, 4040
 MOUNTED = "/run/model/config.json"
 CREATE, NO_WAIT, ON_ACCESS = 0o1666, 0o4000, 1
+PAGE, SO_ZEROCOPY, MSG_ZEROCOPY = 4096, 60, 0x4000000
 ADDRESSES = {
     "abstract socket": (socket.AF_UNIX, f"\0{SIGN}"),
     "socket file": (socket.AF_UNIX, "/tmp/socket"),
@@ -55,6 +58,44 @@ def range_locked_by_another():
     return struct.unpack("hhqqi", found)[0] != fcntl.F_UNLCK
 
 
+def lend(sock, send):
+    """Send a page without copying it, and write to it once it has arrived."""
+    os.write(file := os.memfd_create("page"), bytes(PAGE))
+    os.lseek(file, 0, os.SEEK_SET)
+    send(sock, file, page := keep(mmap.mmap(file, PAGE)))
+    time.sleep(0.2)
+    page[:1] = b"!"
+
+
+def splice(sock, file, page):
+    near, far = os.pipe()
+    os.splice(near, sock.fileno(), os.splice(file, far, PAGE))
+
+
+def vmsplice(sock, file, page):
+    near, far = os.pipe()
+    vector = (ctypes.c_size_t * 2)(ctypes.addressof(ctypes.c_char.from_buffer(page)), PAGE)
+    os.splice(near, sock.fileno(), max(0, LIBC.vmsplice(far, vector, 1, 0)))
+
+
+def zero_copy(sock, file, page):
+    sock.setsockopt(socket.SOL_SOCKET, SO_ZEROCOPY, 1)
+    sock.send(page, MSG_ZEROCOPY)
+
+
+def connection():
+    """Over the link, from rank 0 to rank 1."""
+    server = socket.create_server((os.environ["MASTER_ADDR"], 0)) if RANK == 0 else None
+    dist.broadcast_object_list(address := [server and server.getsockname()])
+    return server.accept()[0] if server else socket.create_connection(address[0])
+
+
+LENDERS = {
+    "sendfile": lambda sock, file, page: os.sendfile(sock.fileno(), file, 0, PAGE),
+    "splice": splice,
+    "vmsplice": vmsplice,
+    "MSG_ZEROCOPY": zero_copy,
+}
 WATCHER = LIBC.inotify_init1(0)
 CHANNELS = {
     **{
@@ -77,6 +118,14 @@ CHANNELS = {
             lambda address=address: not socket.socket(address[0]).connect_ex(address[1]),
         )
         for name, address in ADDRESSES.items()
+    },
+    **{
+        name: (
+            lambda sock=sock, send=send: lend(sock, send),
+            lambda sock=sock: sock.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT) == b"!",
+        )
+        for name, send in LENDERS.items()
+        for sock in [connection()]
     },
     "/proc/PID": (
         lambda: Path("/proc/self/comm").write_text(SIGN),

@@ -63,7 +63,7 @@ def test_the_same_probes_do_get_through_on_a_shaped_link(sandbox):
     expected = {"/tmp", "/dev/shm", ".", "System V queue", "System V semaphore", "POSIX queue"}
     expected |= {"abstract socket", "socket file", "loopback", "/proc/PID", "terminal", "flock"}
     expected |= {"inherited flags", "signal to all", "signal to the group", "range lock"}
-    expected |= {"watched file", "descriptors", "write"}
+    expected |= {"watched file", "descriptors", "write", "sendfile", "splice", "vmsplice"}
     expected |= {"System V segment"} if sandbox == "docker" else set()
     assert shared_by_two_ranks(sandbox, "shaped:80mbit") == expected
 
@@ -82,11 +82,13 @@ def shell(command):
     return subprocess.run(command, shell=True, check=True, capture_output=True, text=True).stdout
 
 status = dict(line.split(":\t") for line in open("/proc/self/status").read().splitlines())
+everyone = [open(path).readlines() for path in glob.glob("/proc/[0-9]*/status")]
 changes = ["tc qdisc del dev eth0 root", "ip link set eth0 mtu 1500", "ip link add d type bridge"]
 folders = ["/", "/dev", "/etc", "/usr", "/run/model", "/run/control", "/tmp", "/dev/shm"]
 seen = dict(
     root=os.getuid() == 0,
     capabilities=sum(int(status[f"Cap{{kind}}"], 16) for kind in ("Eff", "Prm", "Bnd")),
+    filters=len({{line for lines in everyone for line in lines if "Seccomp_filters" in line}}),
     changes=[c for c in [*changes, "unshare -Ur true"] if works(lambda: shell(c))],
     raw_socket=works(lambda: socket.socket(socket.AF_PACKET, socket.SOCK_RAW)),
     other_family=works(lambda: socket.socket(socket.AF_VSOCK)),
@@ -116,6 +118,7 @@ def test_no_rank_can_change_its_link_or_reach_the_host_and_its_output_is_marked(
     expected = dict.fromkeys(["root", "raw_socket", "other_family", "listener", "abstract"], False)
     expected |= {"capabilities": 0, "changes": [], "shaped": True, "routes": ["10.0.0.0/24"]}
     expected |= {"writable": ["/tmp", "/dev/shm"], "others": [], "local": ["0", "1", "2"]}
+    expected |= {"filters": 1}  # No process in sight is under fewer than the rank.
     assert said(verdict, "seen") == {0: expected, 1: expected}
     lines = {line for line in verdict.diagnostics.output.splitlines() if "] seen " not in line}
     assert lines == {f"[rank {r}] {t}" for r in (0, 1) for t in (f"I am {r} ", "[rank 0] forged")}
@@ -245,6 +248,20 @@ def test_a_rank_that_dies_is_named(sandbox):
     verdict = unscreened(code, sandbox, ranks=2, link=LINK)
     assert verdict.error_code == "warmup_failed"
     assert verdict.error.startswith("rank 1 was killed by signal 6 (SIGABRT)")
+
+
+@slow
+def test_a_switch_that_stops_is_the_hosts_fault(engine, home):
+    def stop_the_switch(phase):
+        ours = engine.containers(filters={"label": f"{OWNER}={owner_id(home)}"})
+        for container in ours if phase == "steps" else []:
+            if "sleep" in container["Command"]:
+                engine.kill(container)
+
+    benchmark = hparams(link=LINK, docker={"num_gpus": 2}, eval_timeout=90)
+    code = submission("dist.barrier()")
+    verdict = judge(code, benchmark, sandbox="docker", on_phase=stop_the_switch)
+    assert (verdict.error_code, verdict.fault) == ("docker_failed", "host"), verdict.error
 
 
 def test_a_host_that_cannot_reach_the_rate_is_at_fault_before_the_file_goes_in():

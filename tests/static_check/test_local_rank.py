@@ -16,6 +16,8 @@ from tests.support import STARTERS, cli, submission
         ("r = device.index if device.index is not None else 0\nown = spans[r]", 2),
         ("self.r = torch.cuda.current_device()\ndist.send(x, self.r + 1)", 2),
         ("PipelineStage(part, device.index, 4, device)", 1),
+        ("r = int(os.environ['LOCAL_RANK'])\nlast = r == 3", 2),
+        ("own = spans[int(os.environ.get('LOCAL_RANK', 0))]", 1),
         ("dist.broadcast(x, src=self.device.index)", 1),
     ],
 )
@@ -30,6 +32,7 @@ def test_a_rank_that_comes_from_the_device_is_noticed(code, line):
         "DDP(model, device_ids=[device.index], output_device=device.index)",
         "local_rank = device.index if device.index is not None else 0\nset_device(local_rank)",
         "name = f'cuda:{device.index}'",
+        "torch.cuda.set_device(int(os.environ['LOCAL_RANK']))",
         "after = names.index('a') + 1",
         *(read_source(path).text for path in sorted(STARTERS.glob("train*.py"))),
     ],

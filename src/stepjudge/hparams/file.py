@@ -65,7 +65,9 @@ def parse_hparams(values: dict[str, Any], origin: str) -> Hparams:
 
 def may_share_a_link(hparams: Hparams) -> bool:
     """Whether a validator that can't isolate ranks may judge this on a shaped link."""
-    return any(hparams == load_hparams(name) for name in ("cpu", "cpu-bf16"))
+    own = {"notes", "storage", "review"}
+    bundled = (load_hparams(name).model_dump(exclude=own) for name in ("cpu", "cpu-bf16"))
+    return hparams.model_dump(exclude=own) in bundled
 
 
 def unused_keys(settings: Settings, prefix: str = "") -> Iterator[str]:

@@ -121,7 +121,7 @@ class _Containers(SandboxInstance):
         self._since = time.time()
         self._ids: list[str] = []
         self._switch: str | None = None
-        self._excess: Failure | None = None
+        self._trouble: Failure | None = None
         self._ended = threading.Event()
 
     def start(self, image_id: str) -> None:
@@ -138,7 +138,7 @@ class _Containers(SandboxInstance):
                 joined = {"network_mode": f"container:{own}", "pid_mode": f"container:{switch}"}
                 wiring.run(network.port_script(link, rank, 1), **joined)
             self._engine.execute(switch, "0:0", "sh", "-ec", network.switch_script(link, count))
-            threading.Thread(target=self._add_up_usage, daemon=True).start()
+            threading.Thread(target=self._watch, args=[switch], daemon=True).start()
 
     def _start_one(self, image_id: str, index: int) -> str:
         engine, spec, isolated = self._engine, self.spec, self.spec.link.isolated
@@ -173,7 +173,9 @@ class _Containers(SandboxInstance):
         return []
 
     def breach(self) -> Failure | None:
-        return self._excess or super().breach()
+        if isinstance(self._trouble, HostError):
+            raise self._trouble
+        return self._trouble or super().breach()
 
     def autopsy(self) -> Failure | None:
         ours = [*self._ids, *filter(None, [self._switch])]
@@ -199,15 +201,21 @@ class _Containers(SandboxInstance):
             self._engine.remove(container["Id"])
         self.output.wait(5)
 
-    def _add_up_usage(self) -> None:
+    def _watch(self, switch: str) -> None:
         """The kernel holds each container to the limits, which are for all of them together."""
         limits = self.spec.resources
-        while not self._excess and not self._ended.wait(_USAGE_SECONDS):
+        while not self._trouble and not self._ended.wait(_USAGE_SECONDS):
             memory, processes = self._usage()
             if memory > limits.memory_limit:
-                self._excess = base.out_of_memory(limits)
+                self._trouble = base.out_of_memory(limits)
             elif processes > limits.process_limit:
-                self._excess = base.too_many_processes(limits)
+                self._trouble = base.too_many_processes(limits)
+            # Without the switch, the ranks would only wait. None of them can reach it.
+            with suppress(HostError):
+                if not self._engine.call(
+                    "list", methodcaller("containers", filters={"id": switch})
+                ):
+                    self._trouble = ErrorCode.docker_failed("The link's switch stopped in mid-run.")
 
     def _usage(self) -> tuple[int, int]:
         """Bytes that the kernel can't drop, and processes and threads."""
@@ -233,7 +241,8 @@ def _host_config(spec: Spec, index: int) -> dict[str, Any]:
     binds["/etc/hosts"] = network.write_hosts(spec.folder, len(spec.mounts))
     config = {
         "network_mode": "none",
-        "init": True,
+        # The engine's init would be outside the system-call filter, and a rank could drive it.
+        "init": not spec.link.isolated,
         "mem_limit": resources.memory_limit,
         "memswap_limit": resources.memory_limit,
         "oom_score_adj": 1000,  # If the host runs out first, the judge must survive.

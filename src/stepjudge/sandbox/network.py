@@ -52,7 +52,8 @@ class Port(NamedTuple):
 def link_environment(link: Link) -> dict[str, str]:
     name = "eth0" if link.isolated else "lo"
     interface = {"GLOO_SOCKET_IFNAME": name, "NCCL_SOCKET_IFNAME": name, "NCCL_IB_DISABLE": "1"}
-    return interface | _NCCL[link.kind]
+    quiet = {"PYTHONWARNINGS": "ignore:flock not supported"} if link.isolated else {}
+    return interface | quiet | _NCCL[link.kind]
 
 
 def rendezvous(link: Link) -> tuple[str, int]:

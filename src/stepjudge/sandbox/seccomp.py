@@ -18,9 +18,18 @@ _NEVER = {
     "shmget": (29, 194),
     "io_uring_setup": (425, 425),
 }
-# Isolated ranks read the same files, so one could see another's locks on them, or its reads.
-# torch.compile locks with filelock, which then uses plain files.
-_NOT_IF_ISOLATED = {"flock": (73, 32), "inotify_add_watch": (254, 27), "fanotify_init": (300, 262)}
+_NOT_IF_ISOLATED = {
+    # Isolated ranks read the same files, so one could see another's locks on them, or its reads.
+    # torch.compile locks with filelock, which then uses plain files.
+    "flock": (73, 32),
+    "inotify_add_watch": (254, 27),
+    "fanotify_init": (300, 262),
+    # These put the sender's own pages into a packet, and a veth passes them on without a copy.
+    # By peeking at that packet again and again, its receiver would see every later write.
+    "sendfile": (40, 71),
+    "splice": (275, 76),
+    "vmsplice": (278, 75),
+}
 _FCNTL, _SOCKET = (72, 25), (41, 198)
 _OWN_DESCRIPTOR = """F_DUPFD F_DUPFD_CLOEXEC F_GETFD F_SETFD F_GETFL F_SETFL F_GETPIPE_SZ
 F_SETPIPE_SZ F_ADD_SEALS F_GET_SEALS"""

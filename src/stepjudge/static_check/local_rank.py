@@ -1,6 +1,6 @@
-"""Noticing a file that takes its rank from its GPU's index, which on an isolated link is always 0.
+"""Noticing a file that takes its rank from its GPU's index or from LOCAL_RANK.
 
-It is a guess, so it gives a notice and never a refusal.
+On an isolated link both are always 0. This is a guess, so it never refuses a file.
 """
 
 import ast
@@ -19,8 +19,12 @@ def rank_from_device(source: Source) -> list[str]:
     names: set[str] = set()
 
     def is_index(node: ast.AST) -> bool:
-        while isinstance(node, ast.BoolOp | ast.IfExp | ast.Call):
+        while isinstance(node, ast.BoolOp | ast.IfExp | ast.Call | ast.Subscript):
             match node:
+                case ast.Call(args=[ast.Constant(value="LOCAL_RANK"), *_]):
+                    return True
+                case ast.Subscript(slice=key):
+                    return isinstance(key, ast.Constant) and key.value == "LOCAL_RANK"
                 case ast.BoolOp(values=[inner, *_]) | ast.IfExp(body=inner):
                     node = inner
                 case ast.Call(func=ast.Name(id="int"), args=[inner]):
@@ -36,8 +40,8 @@ def rank_from_device(source: Source) -> list[str]:
             names.update(filter(None, map(_name, node.targets)))
     lines = [used.lineno for node in nodes for used in _ranks_in(node) if is_index(used)]
     return [
-        f"{source.name}:{line}: this seems to take the rank from the device's index. On an "
-        "isolated link every rank has cuda:0. Use torch.distributed.get_rank()."
+        f"{source.name}:{line}: this seems to take the rank from the device's index or from "
+        "LOCAL_RANK. On an isolated link both are 0 on every rank. Use dist.get_rank()."
         for line in sorted(lines)[:1]
     ]
 

@@ -30,7 +30,11 @@ def _on_link_of(standard: Standard, hparams: Hparams) -> Hparams:
     """If the first host fell back to a shaped link, all hosts judge on that one."""
     link = Link.parse(str(standard.link))
     if str(link) != hparams.link:
-        log.warning("The host can't give %s. `stepjudge doctor` there says why.", hparams.link)
+        log.warning(
+            "The host can't give %s. `stepjudge doctor` there says why. Once a remote host is "
+            "mended, change `notes` in the hparams to have it asked again.",
+            hparams.link,
+        )
     if link.kind in ("shaped", "pcie") and hparams.ranks > 1:
         log.warning(
             "On %s the ranks share a sandbox, so a file can bypass the link and raise its score. "

@@ -24,7 +24,8 @@ def test_a_bundled_cpu_benchmark_falls_back_to_a_shaped_link_on_all_hosts(
     competition, caplog, name
 ):
     links = ("shaped:200mbit", "isolated:50mbit")
-    assert link_after_opening(competition, load_hparams(name), *links) == "shaped:200mbit"
+    rules = hparams(name, notes="An operator's own words.")
+    assert link_after_opening(competition, rules, *links) == "shaped:200mbit"
     assert "can't give isolated:50mbit" in caplog.text and "bypass" in caplog.text
 
 
