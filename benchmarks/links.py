@@ -25,13 +25,15 @@ def stream(name, senders, groups):
     rank, size = dist.get_rank(), 32_000_000
     parts = torch.zeros(size, dtype=torch.uint8).chunk(len(groups))
     dist.barrier()
-    start = time.perf_counter()
+    start = time.perf_counter()  # Before any sender can begin.
+    dist.barrier()
     if rank & ~1 in senders:
         post = dist.irecv if rank % 2 else dist.isend
         for work in [post(part, rank ^ 1, group) for part, group in zip(parts, groups)]:
             work.wait()
         if rank % 2:
-            print(name, size / (time.perf_counter() - start))
+            # A link that was idle lets its bucket of 256 KiB through at once.
+            print(name, (size - 2**18) / (time.perf_counter() - start))
 
 def inner_steps(model, data_iterator, optimizer, num_steps, device):
     if num_steps > 2:
