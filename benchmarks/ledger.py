@@ -16,6 +16,7 @@ import torch.distributed as dist
 from bare import load, train
 from harness import ROOT, STARTERS, Targets, error_of_median
 
+from stepjudge.protocol import linux
 from stepjudge.protocol.journal import SIZE
 from stepjudge.ranks.journal.recorder import recording
 from stepjudge.ranks.journal.stack_sampler import sampling_stacks
@@ -31,7 +32,7 @@ hparams = json.loads((ROOT / "hparams/cpu.json").read_text()) | {"eval_steps": 2
 def seconds(submission, recorded):
     with ExitStack() as stack:
         if recorded:
-            os.ftruncate(memory := os.memfd_create("journal"), SIZE)
+            os.ftruncate(memory := linux.memfd_create("journal"), SIZE)
             stack.callback(os.close, memory)
             journal = Journal(memory, submission.__file__, torch.device("cpu"), profile=False)
             stack.enter_context(recording(journal))

@@ -16,6 +16,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from stepjudge.protocol import linux
 from stepjudge.protocol.journal import SIZE
 from stepjudge.ranks.journal.recorder import recording
 from stepjudge.ranks.journal.stack_sampler import sampling_stacks
@@ -52,7 +53,7 @@ def reduce():
 def seconds(work, calls, recorded):
     with ExitStack() as stack:
         if recorded:
-            os.ftruncate(memory := os.memfd_create("journal"), SIZE)
+            os.ftruncate(memory := linux.memfd_create("journal"), SIZE)
             stack.callback(os.close, memory)
             journal = Journal(memory, __file__, device, profile=False)
             stack.enter_context(recording(journal))

@@ -8,15 +8,16 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
+from stepjudge.protocol import linux
 from stepjudge.protocol.pages import HUGE_PAGE, aligned_mapping
 
 _MADV_COLLAPSE = 25
-_FIXED_SIZE = fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK
+_FIXED_SIZE = linux.F_SEAL_GROW | linux.F_SEAL_SHRINK
 
 
 class Buffer:
     def __init__(self) -> None:
-        self.descriptor = os.memfd_create("stepjudge", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        self.descriptor = linux.memfd_create("stepjudge")
         self.size = 0
 
     def __enter__(self) -> Self:
@@ -50,11 +51,11 @@ class Buffer:
         os.posix_fallocate(self.descriptor, start, self.size - start)
 
     def fix_size(self) -> None:
-        fcntl.fcntl(self.descriptor, fcntl.F_ADD_SEALS, _FIXED_SIZE)
+        fcntl.fcntl(self.descriptor, linux.F_ADD_SEALS, _FIXED_SIZE)
 
     def seal(self) -> None:
         """Raises OSError if anyone could still write, through a mapping or a pinned page."""
-        fcntl.fcntl(self.descriptor, fcntl.F_ADD_SEALS, _FIXED_SIZE | fcntl.F_SEAL_WRITE)
+        fcntl.fcntl(self.descriptor, linux.F_ADD_SEALS, _FIXED_SIZE | linux.F_SEAL_WRITE)
 
     def view(self, size: int) -> memoryview:
         return memoryview(mmap.mmap(self.descriptor, size, access=mmap.ACCESS_READ))

@@ -1,1 +1,1 @@
-"""What crosses the sandbox's wall: messages, and the formats of the journal and the buffers."""
+"""What crosses the sandbox's wall: messages, the journal, buffers, and the memory they lie in."""

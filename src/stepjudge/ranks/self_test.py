@@ -10,6 +10,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial
 from torch.nn.parallel import DistributedDataParallel
 
+from stepjudge.protocol import linux
 from stepjudge.protocol.journal import CALL, SIZE, Call, Op, offset_of
 from stepjudge.ranks import handover
 from stepjudge.ranks import torch_internals as internals
@@ -22,7 +23,7 @@ from stepjudge.ranks.world import Setup, synchronize
 def self_test(setup: Setup, device: torch.device, copier: Copier, profile: bool) -> None:
     """Every rank must call it. It raises if a hook fails, or misses a call."""
     with ExitStack() as stack:
-        memory, result = (os.memfd_create("self-test") for _ in range(2))
+        memory, result = (linux.memfd_create("self-test") for _ in range(2))
         for descriptor in (memory, result):
             stack.callback(os.close, descriptor)
             os.ftruncate(descriptor, SIZE)

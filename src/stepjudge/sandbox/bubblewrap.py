@@ -18,6 +18,7 @@ from stepjudge.contract.errors import Failure
 from stepjudge.hparams.link import Link
 from stepjudge.hparams.settings import Resources
 from stepjudge.paths import PACKAGE
+from stepjudge.protocol import linux
 from stepjudge.sandbox import local, network, node, seccomp, watchdog
 from stepjudge.sandbox.base import Sandbox, SandboxInstance, Spec, scratch_environment
 
@@ -107,7 +108,7 @@ class _BubblewrapInstance(local.LocalInstance):
             self._init: int | None = None
             with suppress(ValueError, ProcessLookupError):  # Then it has failed, and says why.
                 self._pid: int = json.loads(info.read())["child-pid"]
-                self._init = os.pidfd_open(self._pid)
+                self._init = linux.pidfd_open(self._pid)
 
     def port_bytes(self) -> list[network.Port]:
         switch = f"/root/proc/{_PROGRAM_PID}" if self._roots else ""
@@ -124,7 +125,7 @@ class _BubblewrapInstance(local.LocalInstance):
         if self._init is not None:
             # A PID namespace's first process exits only after all the others have.
             with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._init, signal.SIGKILL)
+                linux.pidfd_send_signal(self._init, signal.SIGKILL)
             poller = select.poll()
             poller.register(self._init, select.POLLIN)
             gone = poller.poll(1000 * local.DYING_SECONDS)

@@ -7,6 +7,8 @@ import socket
 import struct
 from collections.abc import Sequence
 
+from stepjudge.protocol import linux
+
 _ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 # A call's numbers are in that order.
 # The kernel's keyrings would carry data from one run to the next. System V segments and io_uring
@@ -31,8 +33,11 @@ _NOT_IF_ISOLATED = {
     "vmsplice": (278, 75),
 }
 _FCNTL, _SOCKET = (72, 25), (41, 198)
-_OWN_DESCRIPTOR = """F_DUPFD F_DUPFD_CLOEXEC F_GETFD F_SETFD F_GETFL F_SETFL F_GETPIPE_SZ
-F_SETPIPE_SZ F_ADD_SEALS F_GET_SEALS"""
+_OWN_DESCRIPTOR = (
+    *(fcntl.F_DUPFD, fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, fcntl.F_SETFL),
+    *(linux.F_DUPFD_CLOEXEC, linux.F_SETPIPE_SZ, linux.F_GETPIPE_SZ),
+    *(linux.F_ADD_SEALS, linux.F_GET_SEALS),
+)
 # Others, such as a virtual machine's sockets, know nothing of network namespaces.
 _OWN_NETWORK = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
 
@@ -53,7 +58,7 @@ def program(*, isolated: bool = False) -> bytes:
     rules = {numbers: [_REFUSE] for numbers in _NEVER.values()}
     if isolated:
         rules |= {numbers: [_REFUSE] for numbers in _NOT_IF_ISOLATED.values()}
-        rules[_FCNTL] = _only_with(1, [getattr(fcntl, name) for name in _OWN_DESCRIPTOR.split()])
+        rules[_FCNTL] = _only_with(1, _OWN_DESCRIPTOR)
         rules[_SOCKET] = _only_with(0, _OWN_NETWORK)
     instructions = [
         (_LOAD, 0, 0, 4),  # seccomp_data.arch
