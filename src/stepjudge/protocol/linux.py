@@ -1,6 +1,7 @@
-"""Linux's memfds, pidfds and newer fcntl commands, through the C library.
+"""Linux's system calls, through the C library.
 
-Python offers them only if it was built against a recent glibc, and conda's builds are not.
+Python offers memfds, pidfds and the newer fcntl commands only if it was built against a recent
+glibc, and conda's builds are not.
 """
 
 import ctypes
@@ -15,24 +16,23 @@ _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # The same on every architecture.
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
+def call(name: str, *arguments: object) -> int:
+    """Call a function of the C library that fails with -1, and raise OSError if it does."""
+    words = [ctypes.c_ulong(value) if isinstance(value, int) else value for value in arguments]
+    result: int = getattr(_libc, name)(*words)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
+    return result
+
+
 def memfd_create(name: str) -> int:
     """An empty file in memory, which can be sealed."""
-    return _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING))
+    return call("memfd_create", name.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
 
 
 def pidfd_open(pid: int) -> int:
-    return _system_call(_PIDFD_OPEN, pid, 0)
+    return call("syscall", _PIDFD_OPEN, pid, 0)
 
 
 def pidfd_send_signal(pidfd: int, signal: int) -> None:
-    _system_call(_PIDFD_SEND_SIGNAL, pidfd, signal, 0, 0)
-
-
-def _system_call(*arguments: int) -> int:
-    return _checked(_libc.syscall(*map(ctypes.c_long, arguments)))
-
-
-def _checked(result: int) -> int:
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
+    call("syscall", _PIDFD_SEND_SIGNAL, pidfd, signal, 0, 0)

@@ -16,6 +16,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from stepjudge.protocol import linux
 from stepjudge.sandbox import seccomp
 
 _NEW_MOUNTS, _NEW_NAME, _NEW_IPC = 0x20000, 0x4000000, 0x8000000
@@ -24,7 +25,6 @@ _BIND_TREE, _NO_SUID_DEVICES_OR_EXEC, _DETACH = 0x5000, 0xE, 2
 _SET_SECCOMP, _DROP_BOUNDING, _SET_SUBREAPER = 22, 24, 36
 _CAPABILITIES_VERSION = 0x20080522
 _NOBODY = 65534
-_LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 def main(module: str, nodes: list[dict[str, Any]], switch: str = "", preload: str = "") -> None:
@@ -34,22 +34,22 @@ def main(module: str, nodes: list[dict[str, Any]], switch: str = "", preload: st
         _enter(**_fork_nodes(nodes, switch))
     rules = ctypes.create_string_buffer(program := seccomp.program(isolated=True))
     header = (ctypes.c_ulong * 2)(len(program) // 8, ctypes.addressof(rules))
-    _call("prctl", _SET_SECCOMP, 2, header, 0, 0)
+    linux.call("prctl", _SET_SECCOMP, 2, header, 0, 0)
     runpy.run_module(module, run_name="__main__")
 
 
 def _fork_nodes(nodes: list[dict[str, Any]], switch: str) -> dict[str, Any]:
     """It returns only in a node, as its process 1. The switch ends when any of them does."""
-    _call("prctl", _SET_SUBREAPER, 1, 0, 0, 0)
+    linux.call("prctl", _SET_SUBREAPER, 1, 0, 0, 0)
     wired, announce = os.pipe()
     parents = []
     for node in nodes:
         if parent := os.fork():
             parents.append(parent)
             continue
-        _call("unshare", _NEW_MOUNTS | _NEW_NAME | _NEW_IPC | _NEW_NETWORK)
+        linux.call("unshare", _NEW_MOUNTS | _NEW_NAME | _NEW_IPC | _NEW_NETWORK)
         _shell(node.pop("port"))
-        _call("unshare", _NEW_PIDS)
+        linux.call("unshare", _NEW_PIDS)
         if os.fork():
             os._exit(0)
         os.close(announce)
@@ -66,20 +66,20 @@ def _enter(root: str, output: int, environment: dict[str, str]) -> None:
     """Let go of everything that another node has too."""
     os.setsid()
     os.environ.update(environment)
-    _call("mount", root.encode(), root.encode(), None, _BIND_TREE, None)
+    linux.call("mount", root.encode(), root.encode(), None, _BIND_TREE, None)
     os.chdir(root)
-    _call("mount", b"proc", b"proc", b"proc", _NO_SUID_DEVICES_OR_EXEC, None)
-    _call("pivot_root", b".", b".")
-    _call("umount2", b".", _DETACH)
+    linux.call("mount", b"proc", b"proc", b"proc", _NO_SUID_DEVICES_OR_EXEC, None)
+    linux.call("pivot_root", b".", b".")
+    linux.call("umount2", b".", _DETACH)
     os.chdir("/tmp")
     # The network and the mounts belong to the user namespace that this leaves.
-    _call("unshare", _NEW_USERS)
+    linux.call("unshare", _NEW_USERS)
     for name in ("uid_map", "gid_map"):
         Path("/proc/self", name).write_text(f"{_NOBODY} 0 1")
     Path("/proc/sys/user/max_user_namespaces").write_text("0")
     for capability in range(int(Path("/proc/sys/kernel/cap_last_cap").read_text()) + 1):
-        _call("prctl", _DROP_BOUNDING, capability, 0, 0, 0)
-    _call("capset", (ctypes.c_uint32 * 2)(_CAPABILITIES_VERSION, 0), (ctypes.c_uint32 * 6)())
+        linux.call("prctl", _DROP_BOUNDING, capability, 0, 0, 0)
+    linux.call("capset", (ctypes.c_uint32 * 2)(_CAPABILITIES_VERSION, 0), (ctypes.c_uint32 * 6)())
     # Even the flags of an open /dev/null would be shared.
     for standard, own in enumerate([os.open(os.devnull, os.O_RDONLY), output, output]):
         os.dup2(own, standard)
@@ -92,12 +92,6 @@ def _enter(root: str, output: int, environment: dict[str, str]) -> None:
 def _shell(script: str) -> None:
     if subprocess.run(["/bin/sh", "-ec", script], check=False).returncode:
         os._exit(1)  # It has said why.
-
-
-def _call(name: str, *arguments: object) -> None:
-    words = [ctypes.c_ulong(value) if isinstance(value, int) else value for value in arguments]
-    if getattr(_LIBC, name)(*words):
-        raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
 
 
 if __name__ == "__main__":
