@@ -5,6 +5,7 @@ import re
 import signal
 import socket
 import subprocess
+import threading
 import uuid
 from pathlib import Path
 
@@ -251,16 +252,20 @@ def test_a_rank_that_dies_is_named(sandbox):
 
 
 @slow
-def test_a_switch_that_stops_is_the_hosts_fault(engine, home):
-    def stop_the_switch(phase):
-        ours = engine.containers(filters={"label": f"{OWNER}={owner_id(home)}"})
-        for container in ours if phase == "steps" else []:
-            if "sleep" in container["Command"]:
-                engine.kill(container)
+@pytest.mark.parametrize("mid_run", [False, True])
+def test_a_switch_that_stops_is_the_hosts_fault(engine, home, mid_run):
+    """The kernel takes a network down in its own time, which a short run can outlast."""
 
+    def stop_the_switch():
+        ours = engine.containers(filters={"label": f"{OWNER}={owner_id(home)}"})
+        [switch] = [container for container in ours if "sleep" in container["Command"]]
+        engine.kill(switch)
+
+    stop = threading.Timer(3, stop_the_switch).start if mid_run else stop_the_switch
+    endless = "while timed:\n    dist.barrier()\n    time.sleep(0.1)"
+    code = submission(endless if mid_run else "", top="import time")
     benchmark = hparams(link=LINK, docker={"num_gpus": 2}, eval_timeout=90)
-    code = submission("dist.barrier()")
-    verdict = judge(code, benchmark, sandbox="docker", on_phase=stop_the_switch)
+    verdict = judge(code, benchmark, sandbox="docker", on_phase=lambda p: p == "steps" and stop())
     assert (verdict.error_code, verdict.fault) == ("docker_failed", "host"), verdict.error
 
 

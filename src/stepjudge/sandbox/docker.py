@@ -167,9 +167,11 @@ class _Containers(SandboxInstance):
 
     def port_bytes(self) -> list[network.Port]:
         # As another user, so that the ranks can't tamper with it.
-        place = self._switch or self._ids[0], _OBSERVER_USER
+        read = _OBSERVER_USER, "cat", "/proc/net/dev"
+        if self._switch:  # No rank can reach it, so a failure is the host's.
+            return network.ports_in(self._engine.execute(self._switch, *read))
         with suppress(HostError):  # The ranks may have used up the process limit.
-            return network.ports_in(self._engine.execute(*place, "cat", "/proc/net/dev"))
+            return network.ports_in(self._engine.execute(self._ids[0], *read))
         return []
 
     def breach(self) -> Failure | None:
