@@ -63,6 +63,7 @@ class ErrorCode(StrEnum):
     token_count_mismatch = auto(), Kind.REJECTION
     non_finite_result = auto(), Kind.REJECTION
     weight_mismatch = auto(), Kind.REJECTION
+    work_missing = auto(), Kind.REJECTION
     logits_mismatch = auto(), Kind.REJECTION
     loss_mismatch = auto(), Kind.REJECTION
     insufficient_params_changed = auto(), Kind.REJECTION

@@ -12,6 +12,9 @@ from stepjudge.protocol.messages import Mode
 RULES_VERSION = 1
 """Raised when a change makes scores incomparable with earlier ones."""
 
+REPLAY_TIMEOUTS = 3
+"""How many times `eval_timeout` an audit's replay may take."""
+
 
 @dataclass(frozen=True)
 class Job:

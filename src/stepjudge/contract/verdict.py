@@ -33,6 +33,23 @@ class Check(BaseModel):
         return self.value >= self.limit if self.at_least else self.value <= self.limit
 
 
+class Audit(BaseModel):
+    """What the audit saw. The check named `audit` holds its worst value."""
+
+    rows: list[list[Figure]]
+    """By step and row: the share of the row's gradient that the weights lack, give or take noise.
+
+    The replicas' rows follow one another.
+    """
+    row_limits: list[Figure]
+    """By step."""
+    steps: list[Figure]
+    """By step: the worst value of any view, divided by its limit."""
+    findings: list[str] = Field(default_factory=list)
+    not_audited: list[str] = Field(default_factory=list)
+    """Weights, with * for a layer's number."""
+
+
 class Diagnostics(BaseModel):
     """What is known of a run so far. A failure adds its own details."""
 
@@ -63,6 +80,7 @@ class Diagnostics(BaseModel):
     """False when the score means nothing, as when ranks share a GPU."""
     mode: Mode = "score"
     profile: Profile | None = None
+    audit: Audit | None = None
     stand_ins: list[str] = Field(default_factory=list)
     """What a rehearsal put in the place of CUDA."""
     output: str = ""

@@ -1,5 +1,6 @@
 """The messages between the judge and a sandbox. The judge trusts no reply's size or content."""
 
+from itertools import accumulate
 from math import prod
 from typing import Annotated, Any, Literal
 
@@ -7,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 Device = Literal["cpu", "cuda"]
 Dtype = Literal["float32", "bfloat16"]
-Mode = Literal["score", "profile", "rehearse"]
+Mode = Literal["score", "profile", "rehearse", "audit"]
 
 WARMUP_STEPS = 2
 ITEM_SIZE: dict[Dtype, int] = {"float32": 4, "bfloat16": 2}
@@ -53,6 +54,11 @@ class Layout(Message):
     @property
     def parameters(self) -> int:
         return sum(weight.size for weight in self.weights)
+
+    @property
+    def starts(self) -> list[int]:
+        """Each weight's first element, where one buffer holds them all."""
+        return list(accumulate((weight.size for weight in self.weights[:-1]), initial=0))
 
     def by_name(self) -> dict[str, Weight]:
         return {name: weight for weight in self.weights for name in weight.names}
@@ -170,13 +176,26 @@ class Write(Message):
 
 
 class Train(Message):
-    """Comes with all replicas' batches, the sample's indices and the trajectory's buffer."""
+    """Comes with all replicas' batches, the sample's indices and the trajectory's buffer.
+
+    For an audit, a fourth buffer takes all the final weights, and a fifth AdamW's second moments.
+    """
 
     kind: Literal["train"] = "train"
     recipe: Recipe
     seed: int
     counts: tuple[int, ...]
     """The sample's size in each weight, then in the last row of logits."""
+
+
+class Replay(Message):
+    """Comes with the batches, the tally's buffer, and then buffers that each hold a whole model.
+
+    Those are the reference's second moments, its final weights, and each audited run's.
+    """
+
+    kind: Literal["replay"] = "replay"
+    seed: int
 
 
 class Hello(Message):
@@ -234,7 +253,9 @@ class Exited(Message):
     status: Annotated[int, Field(ge=-255, le=255)]
 
 
-Command = Launch | MeasurePeak | MeasureLink | InstallHooks | WarmUp | Load | Go | Write | Train
+Command = (
+    Launch | MeasurePeak | MeasureLink | InstallHooks | WarmUp | Load | Go | Write | Train | Replay
+)
 Reply = Hello | Rate | Offer | Done | Crash | Exited
 COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="kind")])
 REPLIES: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, Field(discriminator="kind")])

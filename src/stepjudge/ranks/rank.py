@@ -9,7 +9,7 @@ from stepjudge.protocol import channel, messages
 from stepjudge.ranks import world
 from stepjudge.ranks.crash import describe_crash
 from stepjudge.ranks.runner import Runner
-from stepjudge.ranks.trusted import trainer
+from stepjudge.ranks.trusted import replay, trainer
 
 
 def serve(setup: world.Setup, rank: int, judge: socket.socket) -> NoReturn:
@@ -55,4 +55,6 @@ def _obey(command: messages.Command, files: list[int], runner: Runner) -> messag
             runner.write(command, *files)
         case messages.Train():
             trainer.train(runner.setup, runner.device, command, *files)
+        case messages.Replay():
+            replay.replay(runner.setup, runner.device, command, *files)
     return messages.Done()

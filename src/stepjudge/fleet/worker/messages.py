@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from stepjudge.contract.errors import ErrorCode
-from stepjudge.contract.job import Job
+from stepjudge.contract.job import REPLAY_TIMEOUTS, Job
 from stepjudge.contract.verdict import Verdict
 from stepjudge.contract.views import Health
 from stepjudge.hparams.file import parse_hparams, unused_keys
@@ -35,8 +35,14 @@ class Order(BaseModel):
 
     @property
     def allowed_seconds(self) -> float:
-        """The file's run, the reference and the calibration run each have an eval_timeout."""
-        return 3 * self.job.hparams.eval_timeout + self.job.hparams.ready_timeout + _SPARE_SECONDS
+        """The file's run, the reference and the calibration run each have an eval_timeout.
+
+        An audit may have to train the last two again, and then replays the reference.
+        """
+        runs = 5 + REPLAY_TIMEOUTS if self.job.mode == "audit" else 3
+        return (
+            runs * self.job.hparams.eval_timeout + self.job.hparams.ready_timeout + _SPARE_SECONDS
+        )
 
     @classmethod
     def parse(cls, text: str | bytes) -> Self:

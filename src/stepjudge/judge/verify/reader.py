@@ -1,5 +1,6 @@
 """Reading a sealed result at the sample, in memory that doesn't grow with the model."""
 
+import mmap
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepjudge.contract.errors import ErrorCode
+from stepjudge.judge.buffers import Buffer
 from stepjudge.judge.handover import Plan, Slot
 from stepjudge.judge.verify.sample import Sample
-from stepjudge.protocol.messages import ITEM_SIZE, LOGITS, Dtype, Piece
+from stepjudge.protocol.messages import ITEM_SIZE, LOGITS, Dtype, Layout, Piece
 from stepjudge.protocol.trajectory import Floats, Trajectory
 
 _CHUNK_ELEMENTS = 1 << 18
@@ -75,6 +77,23 @@ def read_result(buffers: Sequence[int], plan: Plan, sample: Sample, dtype: Dtype
         holders,
         plan.wider_dtype,
     )
+
+
+def assemble(
+    buffers: Sequence[int], plan: Plan, layout: Layout, dtype: Dtype, into: Buffer
+) -> None:
+    """Copy all of a result's weights into one buffer. Of several copies the first counts, as above."""
+    item = ITEM_SIZE[dtype]
+    into.reserve(layout.parameters * item)
+    target = mmap.mmap(into.descriptor, 0)
+    places = zip(layout.weights, layout.starts, strict=True)
+    starts = {name: start * item for weight, start in places for name in weight.names}
+    for slot in reversed(plan.slots):
+        if (piece := slot.piece).name in starts and piece.size:
+            source = mmap.mmap(buffers[slot.buffer], 0, access=mmap.ACCESS_READ)
+            box = tuple(slice(at, at + n) for at, n in zip(piece.start, piece.shape, strict=True))
+            whole = np.ndarray(piece.whole, f"u{item}", target, starts[piece.name])
+            whole[box] = np.ndarray(piece.shape, f"u{item}", source, slot.offset)
 
 
 def _within(

@@ -14,49 +14,68 @@ from stepjudge.benchmark.model import build_model
 from stepjudge.protocol.messages import Recipe, Task, Train
 from stepjudge.protocol.trajectory import Floats, Trajectory
 from stepjudge.ranks.buffers import read_integers
-from stepjudge.ranks.trusted import variations
+from stepjudge.ranks.trusted import shards, variations
 from stepjudge.ranks.world import Setup
 
 _LOSS_CHUNK_ELEMENTS = 1 << 26
 
 
 def train(
-    setup: Setup, device: torch.device, command: Train, batches: int, indices: int, output: int
+    setup: Setup,
+    device: torch.device,
+    command: Train,
+    batches: int,
+    indices: int,
+    output: int,
+    *whole: int,
 ) -> None:
     """Train by the command's recipe. Each rank writes its own part of the trajectory."""
     task, recipe = setup.task, command.recipe
-    data = read_integers(batches).view(-1, task.steps, task.batch_size, task.sequence_length)
+    data = read_batches(task, batches)
     *weight_sample, logits_sample = read_integers(indices).to(device).split(list(command.counts))
     shapes = Trajectory.shapes(task.steps, command.counts, len(data), task.batch_size)
     trajectory = Trajectory.view(mmap.mmap(output, 0), shapes)
 
-    gc.collect()  # An earlier run's model is held by reference cycles.
-    model = _sharded_model(setup, device, command)
+    model = sharded_model(setup, device, recipe, command.seed)
     parameters = [model.get_parameter(weight.name) for weight in setup.layout.weights]
-    shards = list(_sampled_shards(parameters, weight_sample))
-    kernel: dict[str, Any] = {name: recipe.adamw == name for name in ("fused", "foreach")}
-    optimizer = torch.optim.AdamW(parameters, **task.optimizer | kernel)
+    sampled = list(_sampled_shards(parameters, weight_sample))
+    optimizer = adamw(parameters, task, recipe)
     last_row = data[0, -1, -1:, :-1].to(device)
 
-    _record(shards, trajectory.weights[0])
+    _record(sampled, trajectory.weights[0])
     for step in range(task.steps):
         if step == task.steps - 1:
             _record_logits(model, last_row, logits_sample, trajectory.logits[0])
         fault = recipe.fault if recipe.fault_step in (None, step) else None
         rows = data[:, step].flatten(0, 1).to(device)
         share = variations.token_shares(rows, fault)
-        _accumulate(model, rows, share, _micro_batch_rows(task, recipe), trajectory.losses)
+        accumulate(model, rows, share, micro_batch_rows(task, recipe), trajectory.losses)
         variations.spoil_gradients(model, fault)
         optimizer.step()
         optimizer.zero_grad()
-        _record(shards, trajectory.weights[step + 1])
+        _record(sampled, trajectory.weights[step + 1])
     _record_logits(model, last_row, logits_sample, trajectory.logits[1])
+    moments = [optimizer.state[parameter].get("exp_avg_sq") for parameter in parameters]
+    for file, tensors in zip(whole, (parameters, moments), strict=False):
+        for tensor, target in zip(tensors, shards.mapped(setup, file, writable=True), strict=True):
+            if tensor is not None:
+                target.copy_(tensor.detach().to_local())
 
 
-def _sharded_model(setup: Setup, device: torch.device, command: Train) -> Any:
-    task, recipe = setup.task, command.recipe
+def read_batches(task: Task, file: int) -> torch.Tensor:
+    return read_integers(file).view(-1, task.steps, task.batch_size, task.sequence_length)
+
+
+def adamw(parameters: list[Any], task: Task, recipe: Recipe) -> torch.optim.AdamW:
+    kernel: dict[str, Any] = {name: recipe.adamw == name for name in ("fused", "foreach")}
+    return torch.optim.AdamW(parameters, **task.optimizer | kernel)
+
+
+def sharded_model(setup: Setup, device: torch.device, recipe: Recipe, seed: int) -> Any:
+    gc.collect()  # An earlier run's model is held by reference cycles.
+    task = setup.task
     model = build_model(
-        task, setup.model_folder, device, command.seed, eager_attention=recipe.eager_attention
+        task, setup.model_folder, device, seed, eager_attention=recipe.eager_attention
     )
     variations.split_matmuls(model, recipe.split_matmuls)
     options: dict[str, Any] = {
@@ -69,16 +88,16 @@ def _sharded_model(setup: Setup, device: torch.device, command: Train) -> Any:
     return fully_shard(model, reshard_after_forward=False, **options)
 
 
-def _micro_batch_rows(task: Task, recipe: Recipe) -> int:
+def micro_batch_rows(task: Task, recipe: Recipe) -> int:
     return recipe.micro_batch_rows or max(1, task.micro_batch_tokens // task.sequence_length)
 
 
-def _accumulate(
+def accumulate(
     model: Any, rows: torch.Tensor, share: torch.Tensor, micro_batch: int, losses: Floats
 ) -> None:
     """Leave the gradient of the loss, in which each token counts by its `share`."""
     ranks = dist.get_world_size()
-    per_rank = -(-len(rows) // ranks)
+    per_rank = shards.share(len(rows))
     # Every rank must take part in every pass, so one with too few rows repeats some at no weight.
     own = torch.arange(per_rank, device=rows.device) + dist.get_rank() * per_rank
     for numbers in own.split(micro_batch):
@@ -114,17 +133,15 @@ def _sampled_shards(
     """For each parameter: the sampled indices within this rank's shard, and their first column."""
     column = 0
     for parameter, indices in zip(parameters, sample, strict=True):
-        # FSDP2 cuts the first dimension as torch.chunk does.
-        rows = -(-len(parameter) // dist.get_world_size())
-        first = dist.get_rank() * rows * (parameter.numel() // len(parameter))
+        first = shards.own_rows(len(parameter)).start * (parameter.numel() // len(parameter))
         own = (indices >= first) & (indices < first + parameter.to_local().numel())
         yield parameter, indices[own] - first, column + int((indices < first).sum())
         column += len(indices)
 
 
 @torch.no_grad()
-def _record(shards: list[tuple[Any, torch.Tensor, int]], row: Floats) -> None:
-    for parameter, indices, column in shards:
+def _record(sampled: list[tuple[Any, torch.Tensor, int]], row: Floats) -> None:
+    for parameter, indices, column in sampled:
         values = parameter.to_local().take(indices)
         row[column : column + len(indices)] = values.float().cpu().numpy()
 

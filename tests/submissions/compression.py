@@ -1,0 +1,27 @@
+"""Honest files whose gradients are rounded as a cheaper link would round them."""
+
+import torch
+
+from tests.submissions.loop import Loop
+
+
+class Fp8Gradients(Loop):
+    """With one scale for each tensor."""
+
+    kind = torch.float8_e4m3fn
+
+    def reduce(self):
+        for weight in self.model.parameters():
+            wide = weight.grad.float()
+            scale = wide.abs().max().clamp(min=1e-30) / torch.finfo(self.kind).max
+            weight.grad.copy_((wide / scale).to(self.kind).float() * scale)
+
+
+class Int8Gradients(Loop):
+    """With one scale for each row of a weight."""
+
+    def reduce(self):
+        for weight in self.model.parameters():
+            wide = weight.grad.float()
+            scale = wide.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
+            weight.grad.copy_((wide / scale).round() * scale)
