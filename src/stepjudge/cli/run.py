@@ -31,6 +31,9 @@ def run(
     ] = False,
     evaluator: Annotated[str | None, typer.Option(metavar="URL", help=_EVALUATOR)] = None,
     as_json: common.Json = False,
+    audit: Annotated[
+        bool, typer.Option("--audit", help="Also check that every token of every step was trained.")
+    ] = False,
 ) -> None:
     """Judge a file, print the verdict and store it.
 
@@ -48,7 +51,7 @@ def run(
     if hparams is None:
         hparams = "rehearsal" if rehearse else common.DEFAULT_HPARAMS
     with common.reporting(as_json):
-        mode = _mode(profile, rehearse)
+        mode = _mode({"rehearse": rehearse, "profile": profile, "audit": audit})
         settings = common.read_hparams(hparams, num_gpus, link)
         source = read_source(file)
         if rehearse:
@@ -68,8 +71,8 @@ def run(
     raise typer.Exit(verdict.exit_code)
 
 
-def _mode(profile: bool, rehearse: bool) -> "Mode":
-    if profile and rehearse:
-        message = "A rehearsal's times mean nothing, so --rehearse can't go with --profile."
-        raise ErrorCode.invalid_option(message)
-    return "profile" if profile else "rehearse" if rehearse else "score"
+def _mode(asked: "dict[Mode, bool]") -> "Mode":
+    modes = [mode for mode, wanted in asked.items() if wanted]
+    if len(modes) > 1:
+        raise ErrorCode.invalid_option(f"--{modes[0]} can't go with --{modes[1]}. Run each alone.")
+    return modes[0] if modes else "score"

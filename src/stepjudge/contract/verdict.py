@@ -41,8 +41,6 @@ class Audit(BaseModel):
 
     The replicas' rows follow one another.
     """
-    row_limits: list[Figure]
-    """By step."""
     steps: list[Figure]
     """By step: the worst value of any view, divided by its limit."""
     findings: list[str] = Field(default_factory=list)

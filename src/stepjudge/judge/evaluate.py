@@ -15,8 +15,10 @@ from stepjudge.contract.source import Source
 from stepjudge.contract.verdict import Diagnostics, Verdict
 from stepjudge.hparams.settings import Hparams
 from stepjudge.judge import score
+from stepjudge.judge.audit.outcome import outcome_of
 from stepjudge.judge.blame import Activity
 from stepjudge.judge.buffers import Buffer
+from stepjudge.judge.handover import Plan
 from stepjudge.judge.journal.reading import Journals
 from stepjudge.judge.journal.report import journalled
 from stepjudge.judge.phases import OnPhase, Phases
@@ -28,7 +30,7 @@ from stepjudge.judge.traffic import measure_link, metered
 from stepjudge.judge.verify import checks, limits
 from stepjudge.judge.verify.diagnosis import Evidence, reject_failed
 from stepjudge.judge.verify.measure import measure
-from stepjudge.judge.verify.reader import Result, read_result
+from stepjudge.judge.verify.reader import Result, assemble, read_result
 from stepjudge.judge.verify.reference import REFERENCE, Trainer, TrustedRuns
 from stepjudge.protocol.messages import Done, Hello, InstallHooks
 from stepjudge.sandbox.choose import choose_link
@@ -42,7 +44,7 @@ def evaluate(
     job: Job, on_phase: OnPhase = lambda name: None, screen: Screen = static_check
 ) -> Verdict:
     """`screen` is replaceable so that tests can show that the sandbox holds without it."""
-    notes = Diagnostics(mode=job.mode, ranked=job.mode == "score")
+    notes = Diagnostics(mode=job.mode, ranked=job.mode in ("score", "audit"))
     verdict = Verdict(seed=job.seed, diagnostics=notes)
     try:
         with journalled(job, notes) as journals:
@@ -82,17 +84,21 @@ def _evaluate(
                 plan, timing = run.timed_steps(batches)
             _record(timing, verdict)
         with phase("checks"):
-            trusted = TrustedRuns(Trainer(benchmark, stack), hello, job.seed, strategy.dp_size)
-            result = read_result(
-                [b.descriptor for b in buffers], plan, trusted.sample, hparams.dtype
-            )
+            keep = stack if job.mode == "audit" else None
+            trainer, sealed = Trainer(benchmark, stack), [b.descriptor for b in buffers]
+            trusted = TrustedRuns(trainer, hello, job.seed, strategy.dp_size, keep)
+            result = read_result(sealed, plan, trusted.sample, hparams.dtype)
             notes.checks.append(checks.check_tokens(plan.total_tokens, hparams.replica_tokens))
             notes.checks.append(checks.check_finite(result))
             reject_failed(notes.checks)
-        _compare(result, trusted, notes, phase)
+        evidence = _compare(result, trusted, notes, phase)
+        if job.mode == "audit":
+            with phase("audit"):
+                _audit(sealed, plan, trusted, notes)
+        reject_failed(notes.checks, evidence)
     if job.mode != "rehearse":
         score.score(verdict, benchmark, hello.layout, strategy.dp_size)
-    if job.mode == "score":
+    if job.mode in ("score", "audit"):
         notes.checks += checks.check_mfu(verdict.mfu, hparams.mfu)
         reject_failed(notes.checks)
 
@@ -152,7 +158,7 @@ def _record(timing: Timing, verdict: Verdict) -> None:
     notes.handover_share = timing.handover / timing.seconds
 
 
-def _compare(result: Result, trusted: TrustedRuns, notes: Diagnostics, phase: Phases) -> None:
+def _compare(result: Result, trusted: TrustedRuns, notes: Diagnostics, phase: Phases) -> Evidence:
     sample, layout, dtype = trusted.sample, trusted.sample.layout, trusted.hparams.dtype
     with phase("reference"):
         reference = trusted.reference
@@ -168,4 +174,14 @@ def _compare(result: Result, trusted: TrustedRuns, notes: Diagnostics, phase: Ph
     notes.checks += checks.check_crusades(
         result, errors, reference, sample, trusted.hparams.verification
     )
-    reject_failed(notes.checks, Evidence(result, reference, sample, errors, allowed, dtype))
+    return Evidence(result, reference, sample, errors, allowed, dtype)
+
+
+def _audit(sealed: list[int], plan: Plan, trusted: TrustedRuns, notes: Diagnostics) -> None:
+    layout, hparams = trusted.sample.layout, trusted.hparams
+    with Buffer() as weights:
+        assemble(sealed, plan, layout, hparams.dtype, weights)
+        outcome = outcome_of(trusted.replay([weights]), 1, layout, hparams.benchmark_batch_size)
+    others, notes.audit = notes.checks, outcome.audit
+    notes.checks = [*others, outcome.check]
+    outcome.reject(others)

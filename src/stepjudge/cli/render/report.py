@@ -4,10 +4,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from stepjudge.cli.render.audit import print_audit
 from stepjudge.cli.render.ledger import ledger_table
 from stepjudge.cli.render.tables import literal, new_table
 from stepjudge.cli.render.timeline import print_profile
-from stepjudge.contract.errors import Owner
+from stepjudge.contract.errors import ErrorCode, Owner
 from stepjudge.contract.verdict import Check, Verdict
 from stepjudge.static_check.strategy import Strategy
 
@@ -48,12 +49,17 @@ def print_verdict(name: str, verdict: Verdict) -> None:
         console.print(ledger_table(notes.ledger))
     if notes.profile:
         print_profile(console, notes.profile)
+    if notes.audit:
+        print_audit(console, notes.audit)
     if notes.checks:
         console.print(_checks_table(notes.checks))
     for label, text in _facts(verdict):
         line(Text(f"{label:<10}", "dim"), text)
     for notice in notes.notices:
         line(Text("Note: ", "yellow"), notice)
+    if notes.audit and verdict.error_code != ErrorCode.work_missing:
+        for finding in notes.audit.findings:
+            line(Text("Audit: ", "yellow"), finding)
     for flag in notes.flags:
         line(Text("Flagged: ", "bold yellow"), flag)
     if verdict.success and notes.mode == "rehearse":

@@ -1,0 +1,1 @@
+"""The audit: whether every token's gradient is in a result's weights."""

@@ -1,0 +1,108 @@
+"""Saying what a failed audit saw. Nothing here changes a verdict, only its words.
+
+Work that is missing from one step adds noise to all the others, and that can pass their limits too.
+So a place is named only if it also stands out from the audited run's own noise.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepjudge.judge.audit.views import Views, mean_lack
+from stepjudge.judge.handover import list_names
+from stepjudge.judge.verify.measure import Doubles
+
+_SIGMA_PER_MEDIAN = 1.4826
+_LACKING = 0.3
+_MOST_FINDINGS = 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    steps: list[int]
+    """From 0."""
+    text: str
+    names_tokens: bool = True
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def findings_of(views: Views, batch_size: int) -> list[Finding]:
+    # What all of a step's tokens lack alike is another learning rate, or clipping.
+    lacks = views.lacks - np.median(views.lacks, axis=(1, 2), keepdims=True)
+    noise = _SIGMA_PER_MEDIAN * np.median(np.abs(lacks) * np.sqrt(views.responses), axis=(1, 2))
+    found: list[Finding] = []
+    for view, over in (views.rows, 2), (views.positions, 1):
+        own = mean_lack(lacks, views.responses, noise, over)
+        # Half as many standard errors: the audit has failed, and only the place is in question.
+        missing = (view.values > view.limits) & (own.values > own.limits / 2)
+        for steps, places in _alike(missing):
+            many = len(places) > 1
+            what = _rows(places, batch_size, lacks) if over == 2 else _positions(places)
+            text = f"{what} of {numbered('step', steps)} {'are' if many else 'is'} missing."
+            found.append(Finding(steps, text[0].upper() + text[1:]))
+    return found[:_MOST_FINDINGS] or _scattered(views) or [_inexact(views)]
+
+
+def numbered(noun: str, indices: Iterable[int]) -> str:
+    """Counted from 1, as in "steps 3 and 18 to 20"."""
+    numbers = [index + 1 for index in indices]
+    parts: list[str] = []
+    for _, pairs in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        run = [str(number) for _, number in pairs]
+        parts += [f"{run[0]} to {run[-1]}"] if len(run) > 2 else run
+    if len(parts) > 8:
+        parts[7:] = ["more"]
+    *first, last = parts
+    listed = f"{', '.join(first)} and {last}" if first else last
+    return f"{noun}{'s' * (len(numbers) > 1)} {listed}"
+
+
+def _alike(missing: NDArray[np.bool_]) -> list[tuple[list[int], list[int]]]:
+    """Steps that lack the same places, with those places."""
+    steps: dict[tuple[int, ...], list[int]] = {}
+    for step in np.flatnonzero(missing.any(axis=1)).tolist():
+        steps.setdefault(tuple(np.flatnonzero(missing[step]).tolist()), []).append(step)
+    return [(numbers, list(places)) for places, numbers in steps.items()]
+
+
+def _rows(rows: list[int], batch_size: int, lacks: Doubles) -> str:
+    if lacks.shape[1] == batch_size:
+        return numbered("row", rows)
+    return " and ".join(
+        f"replica {replica}'s {numbered('row', [row % batch_size for row in own])}"
+        for replica, own in groupby(rows, lambda row: row // batch_size)
+    )
+
+
+def _positions(positions: list[int]) -> str:
+    return f"{numbered('token', positions)} in the rows"
+
+
+def _scattered(views: Views) -> list[Finding]:
+    """Tokens that follow no row or position."""
+    shares = views.spread.shares[:, 0]
+    lacking = (views.lacks > _LACKING).mean(axis=(1, 2))
+    steps = np.flatnonzero((shares > 1) & (shares > 2 * np.median(shares)) & (lacking > 0.01))
+    if not len(steps):
+        return []
+    share = float(np.median(lacking[steps]))
+    amount = "About half" if 0.35 < share < 0.65 else f"About {share:.0%} of"
+    place = numbered("step", steps.tolist())
+    text = f"{amount} the tokens of {place} are missing from the weight gradients."
+    return [Finding(steps.tolist(), text)]
+
+
+def _inexact(views: Views) -> Finding:
+    excess = views.layers.values - views.layers.limits
+    step = int((excess.max(axis=1) if excess.max() > 0 else views.by_step).argmax())
+    names = [name for name, over in zip(views.layer_names, excess[step] > 0, strict=False) if over]
+    few = 0 < len(names) <= np.count_nonzero(views.layers.values[step, :-1]) // 2
+    text = (
+        f"The gradients{f' of {list_names(names)}' if few else ''} are further from the reference's "
+        f"than rounding explains, most of all in step {step + 1}. Work is missing, or something is "
+        "rounded more coarsely than fp8 or int8 would round the gradients."
+    )
+    return Finding([step], text, names_tokens=False)

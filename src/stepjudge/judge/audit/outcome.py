@@ -1,0 +1,44 @@
+"""One run's audit: its check, and what the verdict shows of it."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepjudge.contract.errors import ErrorCode
+from stepjudge.contract.verdict import Audit, Check
+from stepjudge.judge.audit.findings import Finding, findings_of, numbered
+from stepjudge.judge.audit.views import views_of
+from stepjudge.protocol.messages import Layout
+from stepjudge.protocol.tally import Tally
+
+
+@dataclass(frozen=True)
+class Outcome:
+    check: Check
+    audit: Audit
+    findings: list[Finding]
+
+    def reject(self, others: list[Check]) -> None:
+        """A failure that names no tokens yields to another check's, which says more."""
+        if any(f.names_tokens or all(check.passed for check in others) for f in self.findings):
+            figure = f"The audit gave {self.check.value:.3g} times its limit."
+            raise ErrorCode.work_missing(" ".join([*self.audit.findings, figure]))
+
+
+def outcome_of(tally: Tally, run: int, layout: Layout, batch_size: int) -> Outcome:
+    if not all(np.isfinite(part).all() for part in (tally.overlaps[0], tally.responses)):
+        raise ErrorCode.reference_failed("The audit's own figures are not finite.")
+    views = views_of(tally, run, layout)
+    shares = views.by_step
+    findings = findings_of(views, batch_size) if shares.max() > 1 else []
+    steps = sorted({step for found in findings for step in found.steps}) or [int(shares.argmax())]
+    unseen = [weight.name for weight, no in zip(layout.weights, tally.unseen, strict=True) if no]
+    audit = Audit(
+        rows=views.rows.values.round(2).tolist(),
+        steps=shares.round(2).tolist(),
+        findings=[finding.text for finding in findings],
+        not_audited=list(dict.fromkeys(re.sub(r"(?<=\.)\d+(?=\.)", "*", name) for name in unseen)),
+    )
+    check = Check(name="audit", value=shares.max(), limit=1, subject=numbered("step", steps))
+    return Outcome(check, audit, findings)

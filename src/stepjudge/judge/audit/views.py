@@ -1,0 +1,106 @@
+"""A replay's tally, seen by row, by position, by step and by layer. Each view has its own limits.
+
+A token's *lack* is its overlap divided by its response: near 0 if it was trained, and near 1 if not.
+"""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepjudge.judge.verify.limits import MARGIN
+from stepjudge.judge.verify.measure import Doubles
+from stepjudge.protocol.messages import Layout
+from stepjudge.protocol.tally import Tally
+
+LEAST_LACK = 0.4
+STANDARD_ERRORS = 12
+"""So many, because tokens aren't independent, and the noise has heavy tails."""
+SPREAD_ALLOWANCE = 0.03
+FLIP_ALLOWANCE = 0.02
+"""Beyond the calibration run's rounding, for gradients that cross the link in fp8 or int8."""
+_LEAST_WITNESSES = 200
+_TINY = 1e-30
+
+
+@dataclass(frozen=True)
+class View:
+    """Both are [steps, places]."""
+
+    values: Doubles
+    limits: Doubles
+
+    @property
+    def shares(self) -> Doubles:
+        """A value that overflowed is over any limit."""
+        return np.nan_to_num(np.abs(self.values) / self.limits, nan=np.inf, posinf=np.inf)
+
+
+@dataclass(frozen=True)
+class Views:
+    lacks: Doubles
+    responses: Doubles
+    """Both are [steps, rows, positions]."""
+    rows: View
+    positions: View
+    spread: View
+    """The root mean square of a step's lacks."""
+    layers: View
+    """The share of witnesses that flipped: in each of `layer_names`, and then in the whole model."""
+    layer_names: list[str]
+
+    @property
+    def by_step(self) -> Doubles:
+        """The worst share of a limit."""
+        views = self.rows, self.positions, self.spread, self.layers
+        worst: Doubles = np.hstack([view.shares for view in views]).max(axis=1)
+        return worst
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def views_of(tally: Tally, run: int, layout: Layout) -> Views:
+    """Run 0 is the calibration run, which sets the limits."""
+    responses = np.maximum(tally.responses.astype(np.float64), _TINY)
+    honest, lacks = tally.overlaps[0] / responses, tally.overlaps[run] / responses
+    noise = np.sqrt((honest**2 * responses).mean(axis=(1, 2)))
+    allowed = MARGIN * _spread(honest, responses) + SPREAD_ALLOWANCE
+    owners = [layer_of(weight.name) for weight in layout.weights]
+    names = list(dict.fromkeys(owners))
+    members = np.array([[*(owner == name for name in names), True] for owner in owners], np.float64)
+    return Views(
+        lacks,
+        responses,
+        mean_lack(lacks, responses, noise, over=2),
+        mean_lack(lacks, responses, noise, over=1),
+        View(_spread(lacks, responses), allowed),
+        _flips(tally.flipped[run] @ members, tally.flipped[0] @ members, tally.witnesses @ members),
+        names,
+    )
+
+
+def mean_lack(lacks: Doubles, responses: Doubles, noise: Doubles, over: int) -> View:
+    """`noise` is each step's standard error for a response of 1. A larger gradient shows better."""
+    total = responses.sum(over)
+    limits = np.maximum(LEAST_LACK, STANDARD_ERRORS * noise[:, None] / np.sqrt(total))
+    return View((lacks * responses).sum(over) / total, limits)
+
+
+def layer_of(name: str) -> str:
+    """A transformer block, or for a weight outside them its module."""
+    block = re.match(r".*?\.\d+(?=\.)", name)
+    return block[0] if block else name.rpartition(".")[0]
+
+
+def _spread(lacks: Doubles, responses: Doubles) -> Doubles:
+    spread: Doubles = np.sqrt(np.average(lacks**2, axis=(1, 2), weights=responses))
+    return spread[:, None]
+
+
+def _flips(flipped: Doubles, honest: Doubles, witnesses: Doubles) -> View:
+    counted = witnesses >= _LEAST_WITNESSES
+    counted[0] = False  # AdamW's first step is a sign, so its few witnesses have no gradient.
+    witnesses = np.maximum(witnesses, 1)
+    rates = honest / witnesses
+    # A count is rough: the run gets two standard errors off, and a layer at least the model's limit.
+    values = np.maximum(flipped - 2 * np.sqrt(flipped), 0) / witnesses
+    return View(values * counted, MARGIN * np.maximum(rates, rates[:, -1:]) + FLIP_ALLOWANCE)
