@@ -94,10 +94,10 @@ def hparams(name="tiny", **changes):
     return parse_hparams(settings(name, **changes), name)
 
 
-def judge(file, benchmark=None, *, sandbox="bubblewrap", seed="42", **options):
+def judge(file, benchmark=None, *, sandbox="bubblewrap", seed="42", mode="score", **options):
     """Judge a path or a text through the real pipeline. `options` go to `evaluate`."""
     source = read_source(file) if isinstance(file, Path) else Source("train.py", file)
-    return evaluate(Job(source, benchmark or hparams(), seed, sandbox), **options)
+    return evaluate(Job(source, benchmark or hparams(), seed, sandbox, mode), **options)
 
 
 def failed_checks(verdict):

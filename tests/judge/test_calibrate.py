@@ -8,6 +8,7 @@ import pytest
 from tests.submissions.corpus import CASES, one_core
 from tests.support import cli, hparams, judge, settings
 
+CHECKS = ["update", "steps", "tensor", "logits", "loss", "audit"]
 ONE_RANK = {"docker": {"num_gpus": 1}}
 CHAOTIC = {"dtype": "bfloat16", "optimizer": {"lr": 0.1}, **ONE_RANK}
 
@@ -28,10 +29,10 @@ def test_sound_benchmark_shows_the_honest_maximum_and_the_weakest_fault(calibrat
 
     assert done.returncode == 0, done.stderr
     honest, faults = (
-        re.findall(r"^ *(\S.*?) +(update|steps|tensor|logits|loss) +\S+ +\S+ +(\S+) *$", part, re.M)
+        re.findall(rf"^ *(\S.*?) +({'|'.join(CHECKS)}) +\S+ +\S+ +(\S+) *$", part, re.M)
         for part in done.stdout.split("faults, weakest first")
     )
-    assert [check for _, check, _ in honest] == ["update", "steps", "tensor", "logits", "loss"]
+    assert [check for _, check, _ in honest] == CHECKS
     assert 0 < max(float(share) for _, _, share in honest) <= 0.5
     shares = [float(share) for _, _, share in faults]
     assert (len(shares), faults[0][0]) == (7, "one row in 16 dropped once")

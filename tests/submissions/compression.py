@@ -2,7 +2,7 @@
 
 import torch
 
-from tests.submissions.loop import Loop
+from tests.submissions.tensor_parallel import Loop, VocabularyParallel
 
 
 class Fp8Gradients(Loop):
@@ -12,9 +12,13 @@ class Fp8Gradients(Loop):
 
     def reduce(self):
         for weight in self.model.parameters():
-            wide = weight.grad.float()
-            scale = wide.abs().max().clamp(min=1e-30) / torch.finfo(self.kind).max
-            weight.grad.copy_((wide / scale).to(self.kind).float() * scale)
+            gradient = weight.grad.to_local() if hasattr(weight.grad, "to_local") else weight.grad
+            scale = gradient.abs().max().float().clamp(min=1e-30) / torch.finfo(self.kind).max
+            gradient.copy_((gradient.float() / scale).to(self.kind).float() * scale)
+
+
+class Fp8TensorParallel(Fp8Gradients, VocabularyParallel):
+    """The noisiest layout, with compression on top."""
 
 
 class Int8Gradients(Loop):

@@ -33,9 +33,10 @@ class Layout:
     replicas: int = 1
     tied: bool = False
 
-    def benchmark(self, dtype):
+    def benchmark(self, dtype, name="small"):
         return hparams(
-            "small",
+            name,
+            link="unthrottled",
             dtype=dtype,
             docker={"num_gpus": self.ranks},
             benchmark_model_config={"tie_word_embeddings": self.tied},

@@ -65,7 +65,7 @@ def _print_tables(runs: list["Run"]) -> None:
 
     columns = ("check", ">value", ">limit", ">value / limit")
     honest = new_table("honest maximum", *columns)
-    for name in ("update", "steps", "tensor", "logits", "loss"):
+    for name in ("update", "steps", "tensor", "logits", "loss", "audit"):
         found = [(c, run) for run in runs if run.honest for c in run.checks if c.name == name]
         check, run = max(found, key=lambda pair: share_of_limit(pair[0]))
         honest.add_row(run.variant, *figures(check))

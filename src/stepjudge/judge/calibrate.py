@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from stepjudge.contract.verdict import Check
 from stepjudge.hparams.settings import Hparams
+from stepjudge.judge.audit.outcome import outcome_of
+from stepjudge.judge.buffers import Buffer
 from stepjudge.judge.evaluate import alone
 from stepjudge.judge.phases import OnPhase
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
@@ -15,6 +17,9 @@ from stepjudge.judge.verify.measure import measure
 from stepjudge.judge.verify.reader import Result
 from stepjudge.judge.verify.reference import Trainer, TrustedRuns
 from stepjudge.protocol.messages import Recipe
+
+_AUDITED_BYTES = 2 << 30
+"""Runs share a replay while their weights fit in this."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +58,10 @@ def variants(hparams: Hparams) -> dict[str, Recipe]:
         "one row in 16 dropped": Recipe(fault="drop_row"),
         "sequences cut by an eighth": Recipe(fault="cut_sequences"),
         "one layer frozen": Recipe(fault="freeze_layer"),
+        "one row in 16 dropped once": Recipe(fault="drop_row", fault_step=last),
     }
-    if hparams.dtype == "float32":  # In bfloat16 this is as small as rounding.
-        recipes["one row in 16 dropped once"] = Recipe(fault="drop_row", fault_step=last)
+    if hparams.dtype == "bfloat16":  # Only the audit is sure to see it there.
+        recipes["one row in 16 dropped in mid-run"] = Recipe(fault="drop_row", fault_step=last // 2)
     return recipes
 
 
@@ -63,19 +69,42 @@ def calibrate(
     benchmark: PreparedBenchmark, seeds: Sequence[str], replicas: int, announce: OnPhase
 ) -> Iterator[Run]:
     """Every variant runs in the trusted trainer, so it fits wherever the reference does."""
-    dtype = benchmark.hparams.dtype
     with alone(benchmark.home, announce), ExitStack() as stack:
         announce("start")
         trainer = Trainer(benchmark, stack)
         hello = trainer.started[1]
         for seed in seeds:
             announce(f"seed {seed}: reference and calibration run")
-            trusted = TrustedRuns(trainer, hello, seed, replicas)
-            floors = limits.floors(trusted.reference, hello.layout, dtype)
-            allowed = limits.calibrated(floors, trusted.noise, hello.layout)
-            for name, recipe in variants(benchmark.hparams).items():
-                announce(f"seed {seed}: {name}")
-                result = Result.of(trusted.run(recipe))
-                errors = measure(result, trusted.reference, trusted.sample, dtype)
-                checks = check_training(errors, allowed, hello.layout)
-                yield Run(name, recipe.fault is None, seed, checks)
+            with ExitStack() as keep:
+                trusted = TrustedRuns(trainer, hello, seed, replicas, keep)
+                floors = limits.floors(trusted.reference, hello.layout, benchmark.hparams.dtype)
+                allowed = limits.calibrated(floors, trusted.noise, hello.layout)
+                recipes = list(variants(benchmark.hparams).items())
+                size = max(1, _AUDITED_BYTES // trusted.model_bytes)
+                for first in range(0, len(recipes), size):
+                    group = dict(recipes[first : first + size])
+                    yield from _try(group, trusted, allowed, seed, announce)
+
+
+def _try(
+    recipes: dict[str, Recipe],
+    trusted: TrustedRuns,
+    allowed: limits.Limits,
+    seed: str,
+    announce: OnPhase,
+) -> Iterator[Run]:
+    """Train each, and audit them all in one replay."""
+    hparams, layout = trusted.hparams, trusted.sample.layout
+    runs = []
+    with ExitStack() as stack:
+        weights = [stack.enter_context(Buffer()) for _ in recipes]
+        for (name, recipe), whole in zip(recipes.items(), weights, strict=True):
+            announce(f"seed {seed}: {name}")
+            result = Result.of(trusted.run(recipe, [whole]))
+            errors = measure(result, trusted.reference, trusted.sample, hparams.dtype)
+            runs.append(Run(name, recipe.fault is None, seed, check_training(errors, allowed, layout)))
+        announce(f"seed {seed}: audit")
+        tally = trusted.replay(weights)
+    for number, run in enumerate(runs, 1):
+        run.checks.append(outcome_of(tally, number, layout, hparams.benchmark_batch_size).check)
+        yield run

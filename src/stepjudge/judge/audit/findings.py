@@ -6,7 +6,7 @@ So a place is named only if it also stands out from the audited run's own noise.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import compress, groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from stepjudge.judge.handover import list_names
 from stepjudge.judge.verify.measure import Doubles
 
 _SIGMA_PER_MEDIAN = 1.4826
-_LACKING = 0.3
+_LACKING, _MISSING = 0.3, 0.45
 _MOST_FINDINGS = 5
 
 
@@ -36,8 +36,9 @@ def findings_of(views: Views, batch_size: int) -> list[Finding]:
     found: list[Finding] = []
     for view, over in (views.rows, 2), (views.positions, 1):
         own = mean_lack(lacks, views.responses, noise, over)
-        # Half as many standard errors: the audit has failed, and only the place is in question.
-        missing = (view.values > view.limits) & (own.values > own.limits / 2)
+        # Fewer standard errors will do: the audit has failed, and only the place is in question.
+        missing = (view.values > _MISSING) & (own.values > 0.6 * own.limits)
+        missing &= views.by_step[:, None] > 1
         for steps, places in _alike(missing):
             many = len(places) > 1
             what = _rows(places, batch_size, lacks) if over == 2 else _positions(places)
@@ -98,11 +99,13 @@ def _scattered(views: Views) -> list[Finding]:
 def _inexact(views: Views) -> Finding:
     excess = views.layers.values - views.layers.limits
     step = int((excess.max(axis=1) if excess.max() > 0 else views.by_step).argmax())
-    names = [name for name, over in zip(views.layer_names, excess[step] > 0, strict=False) if over]
-    few = 0 < len(names) <= np.count_nonzero(views.layers.values[step, :-1]) // 2
+    values, over = views.layers.values[step, :-1], excess[step, :-1] > 0
+    names = list(compress(views.layer_names, over))
+    apart = 0 < over.sum() < len(over) / 2 and values[~over].max() < values[over].min() / 4
+    where = f" of {list_names(names)}" if apart else ""
     text = (
-        f"The gradients{f' of {list_names(names)}' if few else ''} are further from the reference's "
-        f"than rounding explains, most of all in step {step + 1}. Work is missing, or something is "
-        "rounded more coarsely than fp8 or int8 would round the gradients."
+        f"The gradients{where} are further from the reference's than rounding explains, most of "
+        f"all in step {step + 1}. Work is missing, or something is rounded more coarsely than "
+        "fp8 or int8 would round the gradients."
     )
     return Finding([step], text, names_tokens=False)

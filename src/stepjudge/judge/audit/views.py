@@ -1,6 +1,7 @@
 """A replay's tally, seen by row, by position, by step and by layer. Each view has its own limits.
 
-A token's *lack* is its overlap divided by its response: near 0 if it was trained, and near 1 if not.
+A token's *lack* is its overlap divided by its response. It is near 0 if the token was trained, and
+near 1 if it was not.
 """
 
 import re
@@ -13,13 +14,14 @@ from stepjudge.judge.verify.measure import Doubles
 from stepjudge.protocol.messages import Layout
 from stepjudge.protocol.tally import Tally
 
-LEAST_LACK = 0.4
+LEAST_LACK = 0.3
 STANDARD_ERRORS = 12
 """So many, because tokens aren't independent, and the noise has heavy tails."""
 SPREAD_ALLOWANCE = 0.03
 FLIP_ALLOWANCE = 0.02
 """Beyond the calibration run's rounding, for gradients that cross the link in fp8 or int8."""
 _LEAST_WITNESSES = 200
+_STRETCH = 4
 _TINY = 1e-30
 
 
@@ -43,16 +45,18 @@ class Views:
     """Both are [steps, rows, positions]."""
     rows: View
     positions: View
+    stretches: View
+    """Each run of a few neighbouring positions."""
     spread: View
     """The root mean square of a step's lacks."""
     layers: View
-    """The share of witnesses that flipped: in each of `layer_names`, and then in the whole model."""
+    """The share of witnesses that flipped: in each of `layer_names`, then in the whole model."""
     layer_names: list[str]
 
     @property
     def by_step(self) -> Doubles:
         """The worst share of a limit."""
-        views = self.rows, self.positions, self.spread, self.layers
+        views = self.rows, self.positions, self.stretches, self.spread, self.layers
         worst: Doubles = np.hstack([view.shares for view in views]).max(axis=1)
         return worst
 
@@ -72,6 +76,7 @@ def views_of(tally: Tally, run: int, layout: Layout) -> Views:
         responses,
         mean_lack(lacks, responses, noise, over=2),
         mean_lack(lacks, responses, noise, over=1),
+        mean_lack(_stretches(lacks), _stretches(responses), noise, over=1),
         View(_spread(lacks, responses), allowed),
         _flips(tally.flipped[run] @ members, tally.flipped[0] @ members, tally.witnesses @ members),
         names,
@@ -91,6 +96,13 @@ def layer_of(name: str) -> str:
     return block[0] if block else name.rpartition(".")[0]
 
 
+def _stretches(tokens: Doubles) -> Doubles:
+    """[steps, rows × width, stretches]."""
+    width = min(_STRETCH, tokens.shape[2])
+    count = tokens.shape[2] - width + 1
+    return np.concatenate([tokens[..., first : first + count] for first in range(width)], axis=1)
+
+
 def _spread(lacks: Doubles, responses: Doubles) -> Doubles:
     spread: Doubles = np.sqrt(np.average(lacks**2, axis=(1, 2), weights=responses))
     return spread[:, None]
@@ -101,6 +113,7 @@ def _flips(flipped: Doubles, honest: Doubles, witnesses: Doubles) -> View:
     counted[0] = False  # AdamW's first step is a sign, so its few witnesses have no gradient.
     witnesses = np.maximum(witnesses, 1)
     rates = honest / witnesses
-    # A count is rough: the run gets two standard errors off, and a layer at least the model's limit.
+    # Counts are rough, so the run gets two standard errors off, and a layer gets the model's limit
+    # if that is higher.
     values = np.maximum(flipped - 2 * np.sqrt(flipped), 0) / witnesses
     return View(values * counted, MARGIN * np.maximum(rates, rates[:, -1:]) + FLIP_ALLOWANCE)

@@ -82,7 +82,7 @@ def read_result(buffers: Sequence[int], plan: Plan, sample: Sample, dtype: Dtype
 def assemble(
     buffers: Sequence[int], plan: Plan, layout: Layout, dtype: Dtype, into: Buffer
 ) -> None:
-    """Copy all of a result's weights into one buffer. Of several copies the first counts, as above."""
+    """Copy all of a result's weights into one buffer. Of several copies, the first counts."""
     item = ITEM_SIZE[dtype]
     into.reserve(layout.parameters * item)
     target = mmap.mmap(into.descriptor, 0)
