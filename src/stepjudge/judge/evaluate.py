@@ -141,7 +141,8 @@ def _started(
             notes.season = score.season(benchmark, link, hello.hardware, notes.peak_tflops)
             measure_link(session, notes)
             session.activity = Activity("trying stepjudge's own hooks", ErrorCode.judge_failed)
-            hooks = InstallHooks(mode=notes.mode)
+            # A file that could tell an audit from any other run would be honest only then.
+            hooks = InstallHooks(mode="score" if notes.mode == "audit" else notes.mode)
             session.ask({r: (hooks, [journals.descriptors[r]]) for r in session.ranks}, Done)
             session.activity = Activity("while starting", sandbox.failure_code)
         try:
