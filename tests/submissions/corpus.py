@@ -32,10 +32,11 @@ class Layout:
     ranks: int
     replicas: int = 1
     tied: bool = False
+    name: str = "small"
 
-    def benchmark(self, dtype, name="small"):
+    def benchmark(self, dtype):
         return hparams(
-            name,
+            self.name,
             link="unthrottled",
             dtype=dtype,
             docker={"num_gpus": self.ranks},
@@ -59,18 +60,20 @@ class Case:
     """A pattern for the diagnosis. Without one, no diagnosis may be offered."""
     step: int | None = None
     """The step whose work is missing, which the diagnosis must name to within one."""
+    benchmark: str = "small"
 
     @property
     def layout(self):
-        return Layout(prod(self.strategy.values()), self.strategy.get("dp_size", 1), self.tied)
+        ranks, replicas = prod(self.strategy.values()), self.strategy.get("dp_size", 1)
+        return Layout(ranks, replicas, self.tied, self.benchmark)
 
     @property
     def text(self):
         return bundle(self.loop, self.strategy, self.options)
 
-    def judge(self, dtype, seed="42"):
+    def judge(self, dtype, seed="42", mode="score"):
         with one_core():
-            return judge(self.text, self.layout.benchmark(dtype), seed=seed)
+            return judge(self.text, self.layout.benchmark(dtype), seed=seed, mode=mode)
 
 
 def wrong_weights(name, loop, options=None, fails="update", dtypes=(FP32,), **expected):
@@ -104,6 +107,9 @@ HONEST = [
     Case("cp", "tensor_parallel.ContextParallel", **CP),
     Case("pp-tied", "pipeline.Pipeline", **PP),
     Case("crusades-habits", "pipeline.CrusadesHabits", strategy={"pp_size": 4}),
+    Case("fp8-gradients", "compression.Fp8Gradients", dtypes=(BF16,)),
+    Case("int8-gradients", "compression.Int8Gradients", dtypes=(BF16,)),
+    Case("fp8-gradients-with-tp", "compression.Fp8TensorParallel", dtypes=(BF16,), **TP),
 ]
 
 # The `steps` coefficients of a last step on half its rows, in fp32 with the seed "tuning".

@@ -151,3 +151,28 @@ class StaleGradients(CheapWeightGradients):
 
     def gradient(self, weight, deltas, inputs):
         return self.previous[weight].clone()
+
+
+class MeanSoftmax(Saving):
+    """No token is left out. In the head's backward pass, all share one row of probabilities."""
+
+    def forward(self, micro):
+        if not self.saving:
+            return super().forward(micro)
+        hidden = self.model.model(micro[:, :-1]).last_hidden_state
+        logits, labels = self.model.lm_head(hidden.detach()), micro[:, 1:]
+        loss = F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten())
+        self.logits, self.loss = logits.detach(), loss.detach()
+        weight = self.model.lm_head.weight.detach().float()
+        gradient = self.logits.float().softmax(-1).mean((0, 1)) @ weight - weight[labels]
+        return loss + (hidden * gradient).sum() / labels.numel()
+
+
+class WithoutQueryPath(Saving):
+    """No token is left out. Nothing flows back through the query projections to their inputs."""
+
+    def prepare(self):
+        for layer in self.model.model.layers[self.first :]:
+            layer.self_attn.q_proj.register_forward_pre_hook(
+                lambda module, inputs: inputs[0].detach() if self.saving else None
+            )

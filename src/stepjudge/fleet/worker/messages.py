@@ -37,7 +37,7 @@ class Order(BaseModel):
     def allowed_seconds(self) -> float:
         """The file's run, the reference and the calibration run each have an eval_timeout.
 
-        An audit may have to train the last two again, and then replays the reference.
+        An audit may have to train the reference again, and adds the control run and the replay.
         """
         runs = 5 + REPLAY_TIMEOUTS if self.job.mode == "audit" else 3
         return (

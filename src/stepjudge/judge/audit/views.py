@@ -19,7 +19,7 @@ STANDARD_ERRORS = 12
 """So many, because tokens aren't independent, and the noise has heavy tails."""
 SPREAD_ALLOWANCE = 0.03
 FLIP_ALLOWANCE = 0.02
-"""Beyond the calibration run's rounding, for gradients that cross the link in fp8 or int8."""
+"""Beyond the control run's rounding, for gradients that cross the link in fp8 or int8."""
 _LEAST_WITNESSES = 200
 _STRETCH = 4
 _TINY = 1e-30
@@ -63,7 +63,7 @@ class Views:
 
 @np.errstate(over="ignore", invalid="ignore")
 def views_of(tally: Tally, run: int, layout: Layout) -> Views:
-    """Run 0 is the calibration run, which sets the limits."""
+    """Run 0 is the control run, which sets the limits."""
     responses = np.maximum(tally.responses.astype(np.float64), _TINY)
     honest, lacks = tally.overlaps[0] / responses, tally.overlaps[run] / responses
     noise = np.sqrt((honest**2 * responses).mean(axis=(1, 2)))

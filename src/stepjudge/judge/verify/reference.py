@@ -1,4 +1,4 @@
-"""The trusted runs for one seed: the reference and, when it is needed, the calibration run."""
+"""The trusted runs for one seed: the reference and, when they are needed, the others."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -23,7 +23,9 @@ from stepjudge.protocol.trajectory import Trajectory
 
 REFERENCE = Recipe()
 CALIBRATION = Recipe(micro_batch_rows=1, eager_attention=True, adamw="loop", split_matmuls=4)
-_KEPT = {REFERENCE: ("weights", "moments"), CALIBRATION: ("weights",)}
+CONTROL = CALIBRATION.model_copy(update={"micro_batch_rows": None})
+"""The honest run that sets an audit's limits. Micro-batches of one would cost more than the rest."""
+_KEPT = {REFERENCE: ("weights", "moments"), CONTROL: ("weights",)}
 
 
 class Trainer:
@@ -49,7 +51,7 @@ class TrustedRuns:
         replicas: int,
         keep: ExitStack | None = None,
     ) -> None:
-        """With `keep`, what an audit needs of both runs stays in memory until that closes."""
+        """With `keep`, what an audit needs of the trusted runs stays in memory until that closes."""
         self._trainer, self._hello, self._seed, self._keep = trainer, hello, seed, keep
         self._endings: dict[Recipe, list[Buffer]] = {}
         self.model_bytes = hello.layout.parameters * ITEM_SIZE[trainer.benchmark.hparams.dtype]
@@ -73,7 +75,7 @@ class TrustedRuns:
     @cached_property
     def noise(self) -> Noise:
         def compute() -> memoryview:
-            run = Trajectory.view(self._train_and_keep(CALIBRATION), self._shapes)
+            run = self.run(CALIBRATION)
             noise = measure_noise(run, self.reference, self.sample, self.hparams.dtype)
             return memoryview(noise.model_dump_json().encode())
 
@@ -84,9 +86,9 @@ class TrustedRuns:
         return Trajectory.view(self._train(recipe, whole), self._shapes)
 
     def replay(self, runs: Sequence[Buffer]) -> Tally:
-        """Audit whole final weights. The calibration run comes first in the tally."""
+        """Audit whole final weights. The control run comes first in the tally."""
         weights, moments = self._ending(REFERENCE)
-        whole = [moments, weights, *self._ending(CALIBRATION), *runs]
+        whole = [moments, weights, *self._ending(CONTROL), *runs]
         task, layout = self._trainer.benchmark.task, self._hello.layout
         shapes = Tally.shapes(task, layout, len(self._batches), len(runs) + 1)
         with Buffer.holding(self._batches) as batches, Buffer() as output:
