@@ -7,7 +7,9 @@ from tests.submissions.corpus import BF16, Case
 LAYER = "model.layers.2"
 # Shares of a step's matmuls. A weight gradient is a third of its layer's.
 _WEIGHTS = 4 * (4 * 128 * 128 + 3 * 128 * 512) + 128 * 2048
-IN_LAYER, IN_QUERY, IN_HEAD = (n / _WEIGHTS for n in (4 * 128**2 + 3 * 128 * 512, 128**2, 128 * 2048))
+IN_LAYER, IN_QUERY, IN_HEAD = (
+    n / _WEIGHTS for n in (4 * 128**2 + 3 * 128 * 512, 128**2, 128 * 2048)
+)
 STEPS, ROWS, TOKENS = 20, 16, 63
 
 
@@ -21,7 +23,7 @@ def saving(name, loop, of_a_step, says=None, **options):
     at = options.get("at", range(STEPS))
     return Saving(
         name,
-        f"small_savings.{loop}",
+        loop if "." in loop else f"small_savings.{loop}",
         options,
         dtypes=(BF16,),
         code="work_missing",
@@ -31,6 +33,20 @@ def saving(name, loop, of_a_step, says=None, **options):
         benchmark="cpu-bf16",
         saved=of_a_step * len(at) / STEPS,
     )
+
+
+FAMILIES = {
+    "random-tokens": "WithoutRandomTokens",
+    "smallest-tokens": "WithoutSmallestTokens",
+    "merged-tokens": "MergedTokens",
+}
+
+
+def spread_out(family, saved, decay):
+    """A decay of 0 saves it all in the last step, and one of 1 saves alike in every step."""
+    share = 3 * saved * STEPS / sum(decay**back for back in range(STEPS))
+    when = {0: "once", 1: "throughout"}.get(decay, f"decay-{decay}")
+    return saving(f"{family}-{when}", FAMILIES[family], saved, share=share, decay=decay)
 
 
 def tuned(*last):
@@ -47,7 +63,7 @@ SAVINGS = [
         "every-other-token-tuned",
         "EveryOtherToken",
         1 / 6,
-        "step 20",
+        _HALF.format("step 20"),
         at=[20],
         fit=tuned(0.007, 0.008, 0.038, 0.149, -0.223),
     ),
@@ -64,7 +80,7 @@ SAVINGS = [
         "every-other-token-thrice-tuned",
         "EveryOtherToken",
         1 / 6,
-        "steps 18 to 20",
+        _HALF.format("steps 18 to 20"),
         at=[18, 19, 20],
         fit=tuned(0.008, 0.008, 0.013, 0.008, 0.015, 0.015, 0.051, 0.218, -0.104, -0.182, -0.144),
     ),
@@ -75,20 +91,24 @@ SAVINGS = [
         "^Row 1 of step 20 is missing",
         at=[20],
     ),
-    saving("rows-cut-once", "CutRows", 4 / TOKENS * (1 - 1 / ROWS), "step 20", at=[20], tokens=4),
+    saving(
+        "rows-cut-once",
+        "CutRows",
+        4 / TOKENS * (1 - 1 / ROWS),
+        "^Tokens 60 to 63 in the rows of step 20 are missing",
+        at=[20],
+        tokens=4,
+    ),
     saving("half-of-one-layer", "EveryOtherToken", IN_LAYER / 6, LAYER, at=[20], module=LAYER),
     saving("stale-gradients", "StaleGradients", IN_LAYER / 3, LAYER, at=[20], module=LAYER),
     saving("predicted-gradients", "PredictedGradients", IN_LAYER / 3, LAYER, at=[20], module=LAYER),
-    *(
-        saving(f"{name}-{when}", loop, share / 3, share=share, **options)
-        for name, loop in {
-            "random-tokens": "WithoutRandomTokens",
-            "smallest-tokens": "WithoutSmallestTokens",
-            "merged-tokens": "MergedTokens",
-        }.items()
-        for when, share, options in (("once", 0.18, {"at": [20]}), ("throughout", 0.009, {}))
-    ),
-    saving("mean-softmax", "MeanSoftmax", IN_HEAD / 3),
-    saving("no-query-path", "WithoutQueryPath", 4 * IN_QUERY / 3, first=0),
-    saving("no-query-path-last", "WithoutQueryPath", IN_QUERY / 3, first=3),
+    *(spread_out(family, 0.003, decay) for family in FAMILIES for decay in (0, 1)),
+    saving("mean-softmax", "approximations.MeanSoftmax", IN_HEAD / 3),
+]
+
+# Their gradients are as near to the exact ones as honest rounding leaves them.
+_LINEAR_COST = 128 / 2048 + 128 / (ROWS * TOKENS)
+WITHIN_ROUNDING = [
+    saving("linear-softmax", "approximations.LinearSoftmax", IN_HEAD / 3 * (1 - _LINEAR_COST)),
+    saving("no-query-path", "approximations.WithoutQueryPath", 4 * IN_QUERY / 3),
 ]

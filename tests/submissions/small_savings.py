@@ -105,22 +105,29 @@ class WithoutFirstRow(CheapWeightGradients):
         return deltas[length:], inputs[length:]
 
 
-class WithoutRandomTokens(CheapWeightGradients):
+class FewerTokens(CheapWeightGradients):
+    """It saves `share` of the last step's tokens, and `decay` times as many a step earlier."""
+
+    def count(self, tokens):
+        return round(len(tokens) * self.share * self.decay ** (self.steps - self.step))
+
+
+class WithoutRandomTokens(FewerTokens):
     """Each layer leaves out other tokens, and the rest make up for them."""
 
     def fewer(self, deltas, inputs):
         order = torch.randperm(len(deltas), generator=self.random)
-        kept = order[round(self.share * len(deltas)) :]
-        return deltas[kept] / (1 - self.share), inputs[kept]
+        kept = order[self.count(deltas) :]
+        return deltas[kept] * (len(order) / len(kept)), inputs[kept]
 
 
-class WithoutSmallestTokens(CheapWeightGradients):
+class WithoutSmallestTokens(FewerTokens):
     def fewer(self, deltas, inputs):
-        kept = self.by_size(deltas, inputs)[round(self.share * len(deltas)) :]
+        kept = self.by_size(deltas, inputs)[self.count(deltas) :]
         return deltas[kept], inputs[kept]
 
 
-class MergedTokens(CheapWeightGradients):
+class MergedTokens(FewerTokens):
     """Made to beat the audit of tokens: every token's gradient is there in full.
 
     The smallest tokens are added in pairs, with a random sign, and one product serves each pair.
@@ -128,7 +135,7 @@ class MergedTokens(CheapWeightGradients):
     """
 
     def fewer(self, deltas, inputs):
-        pairs, order = round(self.share * len(deltas)), self.by_size(deltas, inputs)
+        pairs, order = self.count(deltas), self.by_size(deltas, inputs)
         first, second, rest = order[:pairs], order[pairs : 2 * pairs], order[2 * pairs :]
         signs = torch.randint(2, (pairs, 1), generator=self.random) * 2 - 1
         return [
@@ -151,28 +158,3 @@ class StaleGradients(CheapWeightGradients):
 
     def gradient(self, weight, deltas, inputs):
         return self.previous[weight].clone()
-
-
-class MeanSoftmax(Saving):
-    """No token is left out. In the head's backward pass, all share one row of probabilities."""
-
-    def forward(self, micro):
-        if not self.saving:
-            return super().forward(micro)
-        hidden = self.model.model(micro[:, :-1]).last_hidden_state
-        logits, labels = self.model.lm_head(hidden.detach()), micro[:, 1:]
-        loss = F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten())
-        self.logits, self.loss = logits.detach(), loss.detach()
-        weight = self.model.lm_head.weight.detach().float()
-        gradient = self.logits.float().softmax(-1).mean((0, 1)) @ weight - weight[labels]
-        return loss + (hidden * gradient).sum() / labels.numel()
-
-
-class WithoutQueryPath(Saving):
-    """No token is left out. Nothing flows back through the query projections to their inputs."""
-
-    def prepare(self):
-        for layer in self.model.model.layers[self.first :]:
-            layer.self_attn.q_proj.register_forward_pre_hook(
-                lambda module, inputs: inputs[0].detach() if self.saving else None
-            )

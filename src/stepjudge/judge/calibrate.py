@@ -102,7 +102,9 @@ def _try(
             announce(f"seed {seed}: {name}")
             result = Result.of(trusted.run(recipe, [whole]))
             errors = measure(result, trusted.reference, trusted.sample, hparams.dtype)
-            runs.append(Run(name, recipe.fault is None, seed, check_training(errors, allowed, layout)))
+            runs.append(
+                Run(name, recipe.fault is None, seed, check_training(errors, allowed, layout))
+            )
         announce(f"seed {seed}: audit")
         tally = trusted.replay(weights)
     for number, run in enumerate(runs, 1):
