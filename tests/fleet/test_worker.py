@@ -17,6 +17,7 @@ from stepjudge.fleet.evaluators.http import HttpHost
 from stepjudge.fleet.worker.judge_process import JudgeProcess
 from stepjudge.fleet.worker.messages import Order
 from tests.fleet.proxy import flaky_proxy
+from tests.submissions.bundle import bundle
 from tests.support import STARTERS, cli, hparams, wait_for
 from tests.validator.service import alive, benchmark_file, descendants, sleeper, working
 
@@ -115,6 +116,17 @@ def test_a_miner_runs_a_file_through_a_tls_proxy_that_loses_answers(worker, tmp_
     assert [status for _, status in posts] == [202] * 3 and b"private" not in posts[0][0]
     assert worker.log.read_text().count("A job ended") == 1
     assert refused.returncode == 2 and "EVAL_AUTH_TOKEN" in refused.stdout
+
+
+@pytest.mark.slow
+def test_a_worker_audits_when_it_is_asked_to(worker, tmp_path):
+    (tmp_path / "train.py").write_text(
+        bundle("small_savings.DroppedRows", {}, {"at": [2], "rows": [3]})
+    )
+    options = ("--hparams", benchmark_file(tmp_path), "--evaluator", worker.url, "--json")
+    verdict = json.loads(cli("run", tmp_path / "train.py", "--audit", *options).stdout)
+    assert verdict["error_code"] == "work_missing", verdict["error"]
+    assert verdict["diagnostics"]["audit"]["findings"] == ["Row 3 of step 2 is missing."]
 
 
 def test_a_worker_on_loopback_is_reached_past_a_proxy_in_the_environment(worker, monkeypatch):

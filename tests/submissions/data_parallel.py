@@ -51,3 +51,13 @@ class Fsdp2WithTp(Fsdp2):
         mesh = init_device_mesh(self.device.type, (2, 2), mesh_dim_names=("dp", "tp"))
         shard_layers(self.model, mesh["tp"])
         self.shard(mesh["dp"])
+
+
+class ReplicaWithoutRow(Ddp):
+    """Replica 1 leaves out the third row of step 2."""
+
+    def accumulate(self, batch):
+        if (dist.get_rank(), self.step) == (1, 2):
+            self.backward(batch[[0, 1, *range(3, len(batch))]], 1 - 1 / len(batch))
+        else:
+            super().accumulate(batch)

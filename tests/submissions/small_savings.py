@@ -158,3 +158,14 @@ class StaleGradients(CheapWeightGradients):
 
     def gradient(self, weight, deltas, inputs):
         return self.previous[weight].clone()
+
+
+class LabelsShiftedInShards(Loop):
+    """Context parallelism's classic bug: each quarter's last label is that quarter's first token."""
+
+    def forward(self, micro):
+        labels = torch.cat([part.roll(-1, 1) for part in micro.chunk(4, 1)], 1)[:, :-1]
+        logits = self.model(micro[:, :-1]).logits
+        loss = F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten())
+        self.logits, self.loss = logits.detach(), loss.detach()
+        return loss

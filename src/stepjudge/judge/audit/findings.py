@@ -16,7 +16,7 @@ from stepjudge.judge.handover import list_names
 from stepjudge.judge.verify.measure import Doubles
 
 _SIGMA_PER_MEDIAN = 1.4826
-_LACKING, _MISSING = 0.3, 0.45
+_LACKING, _MISSING, _WHOLLY = 0.3, 0.45, 0.6
 _MOST_FINDINGS = 5
 
 
@@ -42,7 +42,8 @@ def findings_of(views: Views, batch_size: int) -> list[Finding]:
         for steps, places in _alike(missing):
             many = len(places) > 1
             what = _rows(places, batch_size, lacks) if over == 2 else _positions(places)
-            text = f"{what} of {numbered('step', steps)} {'are' if many else 'is'} missing."
+            partly = " partly" * bool(view.values[np.ix_(steps, places)].mean() < _WHOLLY)
+            text = f"{what} of {numbered('step', steps)} {'are' if many else 'is'}{partly} missing."
             found.append(Finding(steps, text[0].upper() + text[1:]))
     return found[:_MOST_FINDINGS] or _scattered(views) or [_inexact(views)]
 
@@ -97,15 +98,17 @@ def _scattered(views: Views) -> list[Finding]:
 
 
 def _inexact(views: Views) -> Finding:
-    excess = views.layers.values - views.layers.limits
-    step = int((excess.max(axis=1) if excess.max() > 0 else views.by_step).argmax())
-    values, over = views.layers.values[step, :-1], excess[step, :-1] > 0
-    names = list(compress(views.layer_names, over))
+    """A large error flips the witnesses of earlier steps too, so the spread places it in time."""
+    spread = views.spread.shares[:, 0]
+    once = spread.max() > 2 * np.median(spread)
+    steps = [int(spread.argmax())] if once else np.flatnonzero(views.by_step > 1).tolist()
+    values = views.layers.values[steps, :-1].max(axis=0)
+    over = views.layers.shares[steps, :-1].max(axis=0) > 1
     apart = 0 < over.sum() < len(over) / 2 and values[~over].max() < values[over].min() / 4
-    where = f" of {list_names(names)}" if apart else ""
+    where = f" of {list_names(list(compress(views.layer_names, over)))}" if apart else ""
     text = (
         f"The gradients{where} are further from the reference's than rounding explains, most of "
-        f"all in step {step + 1}. Work is missing, or something is rounded more coarsely than "
-        "fp8 or int8 would round the gradients."
+        f"all in {numbered('step', steps)}. Work is missing, or something is rounded more coarsely "
+        "than fp8 or int8 would round the gradients."
     )
-    return Finding([step], text, names_tokens=False)
+    return Finding(steps, text, names_tokens=False)
