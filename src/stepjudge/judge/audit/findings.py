@@ -16,7 +16,7 @@ from stepjudge.judge.handover import list_names
 from stepjudge.judge.verify.measure import Doubles
 
 _SIGMA_PER_MEDIAN = 1.4826
-_LACKING, _MISSING, _WHOLLY = 0.3, 0.45, 0.6
+_LACKING, _WHOLLY = 0.3, 0.6
 _MOST_FINDINGS = 5
 
 
@@ -33,19 +33,22 @@ def findings_of(views: Views, batch_size: int) -> list[Finding]:
     # What all of a step's tokens lack alike is another learning rate, or clipping.
     lacks = views.lacks - np.median(views.lacks, axis=(1, 2), keepdims=True)
     noise = _SIGMA_PER_MEDIAN * np.median(np.abs(lacks) * np.sqrt(views.responses), axis=(1, 2))
-    found: list[Finding] = []
+    found: list[tuple[float, Finding]] = []
     for view, over in (views.rows, 2), (views.positions, 1):
         own = mean_lack(lacks, views.responses, noise, over)
         # Fewer standard errors will do: the audit has failed, and only the place is in question.
-        missing = (view.values > _MISSING) & (own.values > 0.6 * own.limits)
+        missing = (view.values > _LACKING) & (own.values > 0.6 * own.limits)
         missing &= views.by_step[:, None] > 1
         for steps, places in _alike(missing):
             many = len(places) > 1
             what = _rows(places, batch_size, lacks) if over == 2 else _positions(places)
             partly = " partly" * bool(view.values[np.ix_(steps, places)].mean() < _WHOLLY)
             text = f"{what} of {numbered('step', steps)} {'are' if many else 'is'}{partly} missing."
-            found.append(Finding(steps, text[0].upper() + text[1:]))
-    return found[:_MOST_FINDINGS] or _scattered(views) or [_inexact(views)]
+            evidence = float(own.shares[np.ix_(steps, places)].sum())
+            found.append((evidence, Finding(steps, text[0].upper() + text[1:])))
+    found.sort(key=lambda pair: -pair[0])
+    named = [finding for evidence, finding in found if evidence > found[0][0] / 5]
+    return named[:_MOST_FINDINGS] or _scattered(views) or [_inexact(views)]
 
 
 def numbered(noun: str, indices: Iterable[int]) -> str:
