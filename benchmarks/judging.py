@@ -5,7 +5,7 @@ Files that share a benchmark and a seed share one replay, which changes no figur
 
 import sys
 from collections import defaultdict
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch

@@ -66,9 +66,25 @@ stage, half = (balance(layers, head_cost(model, length), pp, 1)[0] for pp in (ra
 # They have two rows each. One more is counted, for the deferred weight gradients.
 in_pipeline = 2 * ranks * 2 * length * stage * saved
 tp, mixed = ends + layers * layer / ranks, ends + layers * layer / 2
+# For each linear weight: the file's residual, the control run's and J, and a witness's 16 bits.
+probes = (total - head) / ranks * (3 * BF16 + 2)
+# The head's probes gathered, and the witnesses' five fp32 temporaries for its shard.
+probing = 3 * BF16 * head * (1 + 1 / ranks) + 5 * FP32 * head / ranks
 budgets = {
     "reference": (sharded, gathered(FP32), chunked_loss(trusted), activations(trusted)),
     "calibration run": (sharded, gathered(FP32), chunked_loss(1), activations(1, eager=True)),
+    "the audit's control run": (
+        sharded,
+        gathered(FP32),
+        chunked_loss(trusted),
+        activations(trusted, eager=True),
+    ),
+    "the audit's replay": (
+        sharded + probes / TRAINED,
+        gathered(FP32) + probing,
+        chunked_loss(trusted) + 2 * BF16 * trusted * row_logits,
+        activations(trusted),
+    ),
     "train_fsdp.py": (sharded, gathered(BF16), plain_loss(rows), activations(rows)),
     "train_tp.py": (tp, BF16 * head, plain_loss(rows), activations(rows)),
     "train_mixed.py": (mixed, BF16 * head, plain_loss(rows), activations(rows)),
@@ -87,4 +103,5 @@ for name, (parameters, *rest) in budgets.items():
 print(f"\nThe whole model, as each rank receives it: {BF16 * total / 1e9:.1f} GB")
 print(f"Result buffer, one copy: {BF16 * (total + row_logits) / 1e9:.1f} GB")
 print(f"Result buffer, at most: {ranks * BF16 * (total + row_logits) / 1e9:.1f} GB")
+print(f"An audit, beside the result buffer: {4 * BF16 * total / 1e9:.1f} GB")
 print(f"One reference: {FP32 * (hparams.eval_steps + 2) * WEIGHT_ELEMENTS / 1e9:.2f} GB")

@@ -11,23 +11,16 @@ import re
 import sys
 import time
 from collections import Counter, defaultdict
-from dataclasses import replace
 
 from judging import judge_all
 
 from stepjudge.judge.calibrate import share_of_limit
-from tests.submissions.audited import SAVINGS
-from tests.submissions.corpus import BF16, BOTH, CASES, FAULTY, HONEST
+from tests.submissions.audited import BESIDE_SAVINGS, SAVINGS
+from tests.submissions.corpus import BF16, BOTH, FAULTY, HONEST
 
 TARGET = 0.5
 CHECKS = ("update", "steps", "tensor", "copies", "logits", "loss", "audit")
 NOISIEST = "tp-sharded-logits"
-BESIDE_SAVINGS = (
-    "micro-batches-of-one",
-    "fp8-gradients",
-    "int8-gradients",
-    "fp8-gradients-with-tp",
-)
 
 
 def has_turn(case, index):
@@ -125,8 +118,7 @@ def corpus(dtype, seeds, every_file):
 
 
 def savings(seeds):
-    honest = [replace(CASES[name], benchmark="cpu-bf16") for name in BESIDE_SAVINGS]
-    plan = [(case, str(index)) for index in range(seeds) for case in (*honest, *SAVINGS)]
+    plan = [(case, str(index)) for index in range(seeds) for case in (*BESIDE_SAVINGS, *SAVINGS)]
     runs = list(judge_all(plan, BF16))
     print("\nSmall savings, on hparams/cpu-bf16.json")
     return report_honest([run for run in runs if not run.case.code]) & report_savings(runs)

@@ -1,8 +1,8 @@
-"""The corpus's small savings, on `cpu-bf16`. The quick checks may pass them, and the audit must not."""
+"""The small savings, on `cpu-bf16`. The quick checks may pass them, and the audit must not."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tests.submissions.corpus import BF16, Case
+from tests.submissions.corpus import BF16, CASES, Case
 
 LAYER = "model.layers.2"
 # Shares of a step's matmuls. A weight gradient is a third of its layer's.
@@ -105,6 +105,9 @@ SAVINGS = [
     *(spread_out(family, 0.003, decay) for family in FAMILIES for decay in (0, 1)),
     saving("mean-softmax", "approximations.MeanSoftmax", IN_HEAD / 3),
 ]
+
+_HONEST = ("micro-batches-of-one", "fp8-gradients", "int8-gradients", "fp8-gradients-with-tp")
+BESIDE_SAVINGS = [replace(CASES[name], benchmark="cpu-bf16") for name in _HONEST]
 
 # Their gradients are as near to the exact ones as honest rounding leaves them.
 _LINEAR_COST = 128 / 2048 + 128 / (ROWS * TOKENS)

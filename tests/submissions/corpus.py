@@ -33,6 +33,7 @@ class Layout:
     replicas: int = 1
     tied: bool = False
     name: str = "small"
+    model: tuple = ()
 
     def benchmark(self, dtype):
         return hparams(
@@ -40,7 +41,7 @@ class Layout:
             link="unthrottled",
             dtype=dtype,
             docker={"num_gpus": self.ranks},
-            benchmark_model_config={"tie_word_embeddings": self.tied},
+            benchmark_model_config={"tie_word_embeddings": self.tied, **dict(self.model)},
         )
 
 
@@ -61,11 +62,13 @@ class Case:
     step: int | None = None
     """The step whose work is missing, which the diagnosis must name to within one."""
     benchmark: str = "small"
+    model: tuple = ()
+    """Changes to the benchmark's model, as pairs."""
 
     @property
     def layout(self):
         ranks, replicas = prod(self.strategy.values()), self.strategy.get("dp_size", 1)
-        return Layout(ranks, replicas, self.tied, self.benchmark)
+        return Layout(ranks, replicas, self.tied, self.benchmark, self.model)
 
     @property
     def text(self):

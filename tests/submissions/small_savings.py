@@ -161,7 +161,7 @@ class StaleGradients(CheapWeightGradients):
 
 
 class LabelsShiftedInShards(Loop):
-    """Context parallelism's classic bug: each quarter's last label is that quarter's first token."""
+    """Context parallelism's classic bug: each quarter's last label is its own first token."""
 
     def forward(self, micro):
         labels = torch.cat([part.roll(-1, 1) for part in micro.chunk(4, 1)], 1)[:, :-1]

@@ -47,7 +47,7 @@ def findings_of(views: Views, batch_size: int) -> list[Finding]:
             evidence = float(own.shares[np.ix_(steps, places)].sum())
             found.append((evidence, Finding(steps, text[0].upper() + text[1:])))
     found.sort(key=lambda pair: -pair[0])
-    named = [finding for evidence, finding in found if evidence > found[0][0] / 5]
+    named = [finding for evidence, finding in found if evidence > max(1, found[0][0] / 5)]
     return named[:_MOST_FINDINGS] or _scattered(views) or [_inexact(views)]
 
 

@@ -24,7 +24,7 @@ from stepjudge.protocol.trajectory import Trajectory
 REFERENCE = Recipe()
 CALIBRATION = Recipe(micro_batch_rows=1, eager_attention=True, adamw="loop", split_matmuls=4)
 CONTROL = CALIBRATION.model_copy(update={"micro_batch_rows": None})
-"""The honest run that sets an audit's limits. Micro-batches of one would cost more than the rest."""
+"""The honest run that sets an audit's limits. Micro-batches of one would cost too much."""
 _KEPT = {REFERENCE: ("weights", "moments"), CONTROL: ("weights",)}
 
 
@@ -51,7 +51,7 @@ class TrustedRuns:
         replicas: int,
         keep: ExitStack | None = None,
     ) -> None:
-        """With `keep`, what an audit needs of the trusted runs stays in memory until that closes."""
+        """With `keep`, what an audit needs of these runs stays in memory until that closes."""
         self._trainer, self._hello, self._seed, self._keep = trainer, hello, seed, keep
         self._endings: dict[Recipe, list[Buffer]] = {}
         self.model_bytes = hello.layout.parameters * ITEM_SIZE[trainer.benchmark.hparams.dtype]

@@ -89,7 +89,7 @@ def _linear_layers(model: nn.Module, layout: Layout) -> list[tuple[int, Any]]:
 def _scale(optimizer: AdamW, steps: int, moments: torch.Tensor) -> torch.Tensor:
     """1 / (√v̂ + ε). The last step's v̂ serves for all, since every step's can't be kept."""
     correction = 1 - optimizer.defaults["betas"][1] ** steps
-    root = (moments.float() / correction).sqrt_()
+    root: torch.Tensor = (moments.float() / correction).sqrt_()
     # Where v̂ is near 0 by chance, the response is far from linear, and would drown a token's rest.
     root.clamp_(min=root.mean(1, keepdim=True) / 2)
     return root.add_(optimizer.defaults["eps"]).reciprocal_()

@@ -51,7 +51,7 @@ class TokenProbes:
         if output.shape[:-1] not in (tokens, (tokens.numel(),)):
             return output
         self.seen.add(index)
-        return _Tap.apply(output, inputs[0].detach(), measure)
+        return _Tap.apply(output, inputs[0].detach(), measure)  # type: ignore[no-untyped-call]
 
     def _measure(
         self, module: Any, rows: int, shard: Tensor, deltas: Tensor, inputs: Tensor
@@ -81,6 +81,6 @@ class _Tap(torch.autograd.Function):
         return output
 
     @staticmethod
-    def backward(context: Any, deltas: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(context: Any, deltas: Tensor) -> tuple[Tensor, None, None]:
         context.measure(deltas, *context.saved_tensors)
         return deltas, None, None
