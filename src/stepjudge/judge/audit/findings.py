@@ -11,7 +11,7 @@ from itertools import compress, groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from stepjudge.judge.audit.views import Views, mean_lack
+from stepjudge.judge.audit.views import Views, mean_lack, spread_of
 from stepjudge.judge.handover import list_names
 from stepjudge.judge.verify.measure import Doubles
 
@@ -93,6 +93,7 @@ def _scattered(views: Views) -> list[Finding]:
     steps = np.flatnonzero((shares > 1) & (shares > 2 * np.median(shares)) & (lacking > 0.01))
     if not len(steps):
         return []
+    steps = steps[lacking[steps] > lacking[steps].max() / 3]
     share = float(np.median(lacking[steps]))
     amount = "About half" if 0.35 < share < 0.65 else f"About {share:.0%} of"
     place = numbered("step", steps.tolist())
@@ -102,7 +103,10 @@ def _scattered(views: Views) -> list[Finding]:
 
 def _inexact(views: Views) -> Finding:
     """A large error flips the witnesses of earlier steps too, so the spread places it in time."""
-    spread = views.spread.shares[:, 0]
+    # Not a negative lack: that is a gradient that was used again.
+    spread = (
+        spread_of(np.maximum(views.lacks, 0), views.responses)[:, 0] / views.spread.limits[:, 0]
+    )
     once = spread.max() > 2 * np.median(spread)
     steps = [int(spread.argmax())] if once else np.flatnonzero(views.by_step > 1).tolist()
     values = views.layers.values[steps, :-1].max(axis=0)

@@ -32,7 +32,7 @@ def outcome_of(tally: Tally, run: int, layout: Layout, batch_size: int) -> Outco
     views = views_of(tally, run, layout)
     shares = views.by_step
     findings = findings_of(views, batch_size) if shares.max() > 1 else []
-    steps = sorted({step for found in findings for step in found.steps}) or [int(shares.argmax())]
+    steps = findings[0].steps if findings else [int(shares.argmax())]
     unseen = [weight.name for weight, no in zip(layout.weights, tally.unseen, strict=True) if no]
     audit = Audit(
         rows=views.rows.values.round(2).tolist(),

@@ -67,7 +67,7 @@ def views_of(tally: Tally, run: int, layout: Layout) -> Views:
     responses = np.maximum(tally.responses.astype(np.float64), _TINY)
     honest, lacks = tally.overlaps[0] / responses, tally.overlaps[run] / responses
     noise = np.sqrt((honest**2 * responses).mean(axis=(1, 2)))
-    allowed = MARGIN * _spread(honest, responses) + SPREAD_ALLOWANCE
+    allowed = MARGIN * spread_of(honest, responses) + SPREAD_ALLOWANCE
     owners = [layer_of(weight.name) for weight in layout.weights]
     names = list(dict.fromkeys(owners))
     members = np.array([[*(owner == name for name in names), True] for owner in owners], np.float64)
@@ -77,7 +77,7 @@ def views_of(tally: Tally, run: int, layout: Layout) -> Views:
         mean_lack(lacks, responses, noise, over=2),
         mean_lack(lacks, responses, noise, over=1),
         mean_lack(_stretches(lacks), _stretches(responses), noise, over=1),
-        View(_spread(lacks, responses), allowed),
+        View(spread_of(lacks, responses), allowed),
         _flips(tally.flipped[run] @ members, tally.flipped[0] @ members, tally.witnesses @ members),
         names,
     )
@@ -103,7 +103,7 @@ def _stretches(tokens: Doubles) -> Doubles:
     return np.concatenate([tokens[..., first : first + count] for first in range(width)], axis=1)
 
 
-def _spread(lacks: Doubles, responses: Doubles) -> Doubles:
+def spread_of(lacks: Doubles, responses: Doubles) -> Doubles:
     spread: Doubles = np.sqrt(np.average(lacks**2, axis=(1, 2), weights=responses))
     return spread[:, None]
 
