@@ -34,6 +34,9 @@ def run(
     audit: Annotated[
         bool, typer.Option("--audit", help="Also check that every token of every step was trained.")
     ] = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Find the first wrong step and module. Unranked.")
+    ] = False,
 ) -> None:
     """Judge a file, print the verdict and store it.
 
@@ -51,7 +54,7 @@ def run(
     if hparams is None:
         hparams = "rehearsal" if rehearse else common.DEFAULT_HPARAMS
     with common.reporting(as_json):
-        mode = _mode({"rehearse": rehearse, "profile": profile, "audit": audit})
+        mode = _mode({"rehearse": rehearse, "profile": profile, "audit": audit, "explain": explain})
         settings = common.read_hparams(hparams, num_gpus, link)
         source = read_source(file)
         if rehearse:

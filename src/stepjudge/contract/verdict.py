@@ -48,6 +48,19 @@ class Audit(BaseModel):
     """Weights, with * for a layer's number."""
 
 
+class Explanation(BaseModel):
+    """Where a file first departs from the reference. It informs, and decides nothing."""
+
+    step: int | None = None
+    """From 1."""
+    module: str | None = None
+    """Its Hugging Face name."""
+    causes: list[str] = Field(default_factory=list)
+    """Sentences, the likeliest first."""
+    unseen: list[str] = Field(default_factory=list)
+    """Sentences on what could not be compared."""
+
+
 class Diagnostics(BaseModel):
     """What is known of a run so far. A failure adds its own details."""
 
@@ -79,6 +92,9 @@ class Diagnostics(BaseModel):
     mode: Mode = "score"
     profile: Profile | None = None
     audit: Audit | None = None
+    likely_cause: str | None = None
+    """Of a wrong result, where the evidence fits one. The error has it too."""
+    explanation: Explanation | None = None
     stand_ins: list[str] = Field(default_factory=list)
     """What a rehearsal put in the place of CUDA."""
     output: str = ""

@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -18,6 +19,7 @@ from stepjudge.judge import score
 from stepjudge.judge.audit.outcome import outcome_of
 from stepjudge.judge.blame import Activity
 from stepjudge.judge.buffers import Buffer
+from stepjudge.judge.explain.explanation import explain
 from stepjudge.judge.handover import Plan
 from stepjudge.judge.journal.reading import Journals
 from stepjudge.judge.journal.report import journalled
@@ -28,7 +30,8 @@ from stepjudge.judge.session import Session
 from stepjudge.judge.submission_run import SubmissionRun, Timing
 from stepjudge.judge.traffic import measure_link, metered
 from stepjudge.judge.verify import checks, limits
-from stepjudge.judge.verify.diagnosis import Evidence, reject_failed
+from stepjudge.judge.verify.causes import Evidence
+from stepjudge.judge.verify.diagnosis import reject_failed
 from stepjudge.judge.verify.measure import measure
 from stepjudge.judge.verify.reader import Result, assemble, read_result
 from stepjudge.judge.verify.reference import REFERENCE, Trainer, TrustedRuns
@@ -44,6 +47,15 @@ def evaluate(
     job: Job, on_phase: OnPhase = lambda name: None, screen: Screen = static_check
 ) -> Verdict:
     """`screen` is replaceable so that tests can show that the sandbox holds without it."""
+    verdict = _judged(job, on_phase, screen)
+    if job.mode == "explain":  # In runs of its own, once the verdict is settled.
+        phase = Phases(verdict.diagnostics.phases, on_phase)
+        lock = partial(alone, announce=on_phase)
+        verdict.diagnostics.explanation = explain(job, verdict, phase, lock)
+    return verdict
+
+
+def _judged(job: Job, on_phase: OnPhase, screen: Screen) -> Verdict:
     notes = Diagnostics(mode=job.mode, ranked=job.mode in ("score", "audit"))
     verdict = Verdict(seed=job.seed, diagnostics=notes)
     try:
@@ -91,14 +103,14 @@ def _evaluate(
             notes.checks.append(checks.check_tokens(plan.total_tokens, hparams.replica_tokens))
             notes.checks.append(checks.check_finite(result))
             reject_failed(notes.checks)
-        evidence = _compare(result, trusted, notes, phase)
+        evidence = _compare(result, trusted, notes, phase, journals)
         if job.mode == "audit":
             with phase("audit"):
                 _audit(sealed, plan, trusted, notes)
         reject_failed(notes.checks, evidence)
     if job.mode != "rehearse":
         score.score(verdict, benchmark, hello.layout, strategy.dp_size)
-    if job.mode in ("score", "audit"):
+    if job.mode in ("score", "audit", "explain"):
         notes.checks += checks.check_mfu(verdict.mfu, hparams.mfu)
         reject_failed(notes.checks)
 
@@ -159,7 +171,9 @@ def _record(timing: Timing, verdict: Verdict) -> None:
     notes.handover_share = timing.handover / timing.seconds
 
 
-def _compare(result: Result, trusted: TrustedRuns, notes: Diagnostics, phase: Phases) -> Evidence:
+def _compare(
+    result: Result, trusted: TrustedRuns, notes: Diagnostics, phase: Phases, journals: Journals
+) -> Evidence:
     sample, layout, dtype = trusted.sample, trusted.sample.layout, trusted.hparams.dtype
     with phase("reference"):
         reference = trusted.reference
@@ -175,7 +189,8 @@ def _compare(result: Result, trusted: TrustedRuns, notes: Diagnostics, phase: Ph
     notes.checks += checks.check_crusades(
         result, errors, reference, sample, trusted.hparams.verification
     )
-    return Evidence(result, reference, sample, errors, allowed, dtype)
+    strategy = Strategy(**notes.strategy)
+    return Evidence(result, reference, sample, errors, allowed, trusted.hparams, strategy, journals)
 
 
 def _audit(sealed: list[int], plan: Plan, trusted: TrustedRuns, notes: Diagnostics) -> None:

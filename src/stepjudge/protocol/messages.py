@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 Device = Literal["cpu", "cuda"]
 Dtype = Literal["float32", "bfloat16"]
-Mode = Literal["score", "profile", "rehearse", "audit"]
+Mode = Literal["score", "profile", "rehearse", "audit", "explain"]
 
 WARMUP_STEPS = 2
 ITEM_SIZE: dict[Dtype, int] = {"float32": 4, "bfloat16": 2}
@@ -198,6 +198,13 @@ class Replay(Message):
     seed: int
 
 
+class Trace(Message):
+    """Comes with a buffer, in which the rank notes what its modules compute from now on."""
+
+    kind: Literal["trace"] = "trace"
+    inside_layers: bool
+
+
 class Hello(Message):
     kind: Literal["hello"] = "hello"
     layout: Layout
@@ -254,7 +261,17 @@ class Exited(Message):
 
 
 Command = (
-    Launch | MeasurePeak | MeasureLink | InstallHooks | WarmUp | Load | Go | Write | Train | Replay
+    Launch
+    | MeasurePeak
+    | MeasureLink
+    | InstallHooks
+    | WarmUp
+    | Load
+    | Go
+    | Write
+    | Train
+    | Replay
+    | Trace
 )
 Reply = Hello | Rate | Offer | Done | Crash | Exited
 COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="kind")])

@@ -22,7 +22,7 @@ from stepjudge.protocol.messages import WIDE_MATMULS, Exited, Launch, Task
 from stepjudge.ranks import bfloat16
 from stepjudge.ranks.crash import UnusableModel, describe_crash, unusable_model
 from stepjudge.ranks.rank import serve
-from stepjudge.ranks.trusted import shards, trainer, variations
+from stepjudge.ranks.trusted import gradients, shards, trainer, variations
 from stepjudge.ranks.world import Setup
 
 
@@ -70,7 +70,7 @@ def launch() -> NoReturn:
 def _software(task: Task) -> str:
     """Whatever a cached reference depends on, this package's own code included."""
     code = hashlib.sha256()
-    for module in (benchmark_model, bfloat16, shards, trainer, variations):
+    for module in (benchmark_model, bfloat16, gradients, shards, trainer, variations):
         code.update(inspect.getsource(module).encode())
     return (
         f"python {sys.version_info.major}.{sys.version_info.minor}, torch {torch.__version__}, "

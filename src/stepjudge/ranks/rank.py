@@ -53,6 +53,8 @@ def _obey(command: messages.Command, files: list[int], runner: Runner) -> messag
             runner.load(command)
         case messages.Write():
             runner.write(command, *files)
+        case messages.Trace():
+            runner.trace(command, *files)
         case messages.Train():
             trainer.train(runner.setup, runner.device, command, *files)
         case messages.Replay():

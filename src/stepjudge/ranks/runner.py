@@ -14,10 +14,19 @@ from typing import Any
 import torch
 
 from stepjudge.benchmark.model import build_model
-from stepjudge.protocol.messages import WARMUP_STEPS, InstallHooks, Load, Offer, WarmUp, Write
+from stepjudge.protocol.messages import (
+    WARMUP_STEPS,
+    InstallHooks,
+    Load,
+    Offer,
+    Trace,
+    WarmUp,
+    Write,
+)
 from stepjudge.ranks import handover
 from stepjudge.ranks.buffers import Copier, read_integers
 from stepjudge.ranks.crash import unusable_model
+from stepjudge.ranks.explain.tracer import tracing
 from stepjudge.ranks.journal.recorder import recording
 from stepjudge.ranks.journal.stack_sampler import sampling_stacks
 from stepjudge.ranks.journal.writing import Journal
@@ -40,6 +49,7 @@ class Runner:
         self._models: list[torch.nn.Module] = []
         self._held: dict[str, torch.Tensor] = {}
         self._hooks = ExitStack()
+        self._tracing = ExitStack()
 
     def load(self, command: Load) -> None:
         if self._models:
@@ -70,6 +80,14 @@ class Runner:
         if command.mode == "rehearse":
             self.device = torch.device("cpu", torch.distributed.get_rank())
             self._rehearsal = Rehearsal(self._journal, self.device)
+
+    def trace(self, command: Trace, buffer: int) -> None:
+        """The trusted trainer has no model yet, and builds one for each run."""
+        self._tracing.close()
+        model = self._models[-1] if self._models else None
+        self._tracing.enter_context(
+            tracing(buffer, self.setup.layout, command.inside_layers, model)
+        )
 
     def warm_up(self, command: WarmUp, batches: int) -> Offer:
         # A real file, since Triton and torch.compile read the source of what they compile.

@@ -9,7 +9,7 @@ from stepjudge.cli.render.ledger import ledger_table
 from stepjudge.cli.render.tables import literal, new_table
 from stepjudge.cli.render.timeline import print_profile
 from stepjudge.contract.errors import ErrorCode, Owner
-from stepjudge.contract.verdict import Check, Verdict
+from stepjudge.contract.verdict import Check, Explanation, Verdict
 from stepjudge.static_check.strategy import Strategy
 
 _OUTPUT_LINES = 20
@@ -72,6 +72,18 @@ def print_verdict(name: str, verdict: Verdict) -> None:
     else:
         line(outcome(verdict), f" {name}: {verdict.error_code}")
         line("\n".join(f"  {text}" for text in (verdict.error or "").splitlines()))
+    if notes.explanation:
+        for label, text in _explanation(notes.explanation):
+            line(Text(f"{label:<10}", "bold"), text)
+
+
+def _explanation(explanation: Explanation) -> list[tuple[str, str]]:
+    lines = []
+    if explanation.step is not None:
+        lines.append(("step", f"{explanation.step} is the first that differs"))
+        lines.append(("module", explanation.module or "none is to blame"))
+    lines += [("cause", cause) for cause in explanation.causes]
+    return lines + [("not seen", text) for text in explanation.unseen]
 
 
 def _checks_table(checks: list[Check]) -> Table:

@@ -11,6 +11,7 @@ from stepjudge.protocol.journal import CAPACITY, NOBODY, WORLD, Call, Op
 
 _MOST_ROWS = 64
 """For each rank."""
+_NARROW = ("bfloat16", "float16", "float8")
 
 
 def ledger(logs: list[Log], timed: bool) -> list[LedgerRow]:
@@ -40,6 +41,16 @@ def warnings(logs: list[Log], file: str) -> Iterator[str]:
             f"{file}:{call.line}: {name_ranks(ranks)} exchange messages on the world group. If "
             "they are meant as a subgroup, pass its group=."
         )
+
+
+def narrow_dtype(logs: list[Log]) -> str | None:
+    """A dtype below float32 in which a good part of the numbers were sent, in our own spelling."""
+    calls = [call for log in logs for call in log.latest]
+    total = sum(call.elements for call in calls)
+    for name in _NARROW:
+        if 10 * sum(c.elements for c in calls if c.dtype.startswith(name.encode())) > total:
+            return name
+    return None
 
 
 def _row(rank: int, calls: list[Call], timed: bool) -> LedgerRow:

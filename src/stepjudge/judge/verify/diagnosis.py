@@ -1,25 +1,17 @@
 """Saying what a failed check saw. Nothing here changes a verdict, only its words."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.verdict import Check
 from stepjudge.judge.handover import list_names
-from stepjudge.judge.verify.limits import Limits
-from stepjudge.judge.verify.measure import Errors, model_norm, tensor_norms
-from stepjudge.judge.verify.reader import Result
-from stepjudge.judge.verify.sample import Sample
-from stepjudge.protocol.messages import Dtype
-from stepjudge.protocol.trajectory import Trajectory
+from stepjudge.judge.verify.causes import Evidence, loss_cause, weights_cause
+from stepjudge.judge.verify.measure import model_norm, tensor_norms
 
-_WEIGHTS = (
-    ErrorCode.weight_mismatch,
-    "The weights' update differs from the reference's. Train on every token of every row, sum the "
-    "gradients over all ranks that share a weight, and take one AdamW step for each batch.",
-)
+_WEIGHTS = (ErrorCode.weight_mismatch, "The weights' update differs from the reference's.")
+_EXPLAIN = "`stepjudge run --explain` finds the first step and module that differ."
 _MEANINGS = {
     "tokens": (
         ErrorCode.token_count_mismatch,
@@ -54,30 +46,42 @@ _MEANINGS = {
 }
 
 
-@dataclass(frozen=True)
-class Evidence:
-    result: Result
-    reference: Trajectory
-    sample: Sample
-    errors: Errors
-    limits: Limits
-    dtype: Dtype
-
-
 def reject_failed(checks: Sequence[Check], evidence: Evidence | None = None) -> None:
     """Raise for the first check that failed."""
     if check := next((check for check in checks if not check.passed), None):
         code, meaning = _MEANINGS[check.name]
-        seen = _observations(evidence) if evidence and code == _WEIGHTS[0] else []
+        cause, seen = None, [meaning]
+        if evidence and code == ErrorCode.weight_mismatch:
+            cause, seen = _wrong_weights(evidence, meaning)
+        elif evidence and code == ErrorCode.loss_mismatch:
+            cause = loss_cause(evidence)
         subject = f" ({check.subject})" if check.subject else ""
         figures = f"The {check.name} check gave {check.value:.3g}{subject}; the limit is "
-        raise code(" ".join([*(seen or [meaning]), f"{figures}{check.limit:.3g}."]))
+        message = " ".join([*seen, f"{figures}{check.limit:.3g}."])
+        if cause:
+            raise code(f"{message}\nLikely cause: {cause}", likely_cause=cause)
+        raise code(message)
 
 
-def _observations(evidence: Evidence) -> list[str]:
-    if whole := _untrained(evidence) or _master_weights(evidence):
-        return [whole]
-    return [text for text in (_copies(evidence), _frozen(evidence) or _skipped(evidence)) if text]
+def _wrong_weights(e: Evidence, meaning: str) -> tuple[str | None, list[str]]:
+    """The likely cause, and what was seen."""
+    if whole := _untrained(e) or _master_weights(e):
+        return None, [whole]
+    frozen = _frozen(e)
+    if not frozen and (cause := weights_cause(e) or loss_cause(e)):
+        return cause, [meaning]
+    seen = [text for text in (_copies(e), frozen or _skipped(e)) if text]
+    return None, seen or [meaning, _worst(e), _EXPLAIN]
+
+
+def _worst(e: Evidence) -> str:
+    excess, weights = e.errors.tensors / e.limits.tensors, e.sample.layout.weights
+    named = ", ".join(
+        f"{weights[index].name} ({100 * e.errors.tensors[index]:.3g}%)"
+        for index in np.argsort(-excess)[:3]
+    )
+    over = np.count_nonzero(excess > 1)
+    return f"{over} of {len(weights)} tensors are over their limit, and the worst are {named}."
 
 
 def _untrained(e: Evidence) -> str | None:
@@ -134,7 +138,7 @@ def _fit_explains(e: Evidence) -> bool:
 
 def _master_weights(e: Evidence) -> str | None:
     """In bfloat16 a large weight's update rounds away. A wider copy lets the updates add up."""
-    if e.dtype != "bfloat16" or e.errors.update > 1:
+    if e.hparams.dtype != "bfloat16" or e.errors.update > 1:
         return None
     initial, final = e.reference.weights[0], e.reference.weights[-1]
     residual = e.result.weights.astype(np.float64) - final

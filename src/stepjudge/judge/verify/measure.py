@@ -12,7 +12,7 @@ from stepjudge.protocol.trajectory import Floats, Trajectory
 
 Doubles = NDArray[np.float64]
 
-_ROUNDING: dict[Dtype, float] = {"float32": 2.0**-24, "bfloat16": 2.0**-8}
+ROUNDING: dict[Dtype, float] = {"float32": 2.0**-24, "bfloat16": 2.0**-8}
 _BLOCK = 1 << 14
 
 
@@ -38,7 +38,7 @@ def measure(result: Result, reference: Trajectory, sample: Sample, dtype: Dtype)
     residual = result.weights.astype(np.float64) - final
     # A tensor that moves by less than its own rounding, as a norm's weight does in bfloat16, has
     # no update to compare with. One unit of rounding stands in for it.
-    scale = np.maximum(tensor_norms(update, sample), _ROUNDING[dtype] * tensor_norms(final, sample))
+    scale = np.maximum(tensor_norms(update, sample), ROUNDING[dtype] * tensor_norms(final, sample))
     scale = np.maximum(scale, np.finfo(np.float32).tiny)
     return Errors(
         update=model_norm(residual, sample) / model_norm(update, sample),

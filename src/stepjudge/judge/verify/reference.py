@@ -142,6 +142,7 @@ class TrustedRuns:
             benchmark.sandbox.image(),
             self._hello.model_dump_json(),
             derive_seed(self._seed, "weights"),
+            self._shapes,
         )
         digest = hashlib.sha256(repr(facts).encode())
         digest.update(self._batches.data)

@@ -15,6 +15,7 @@ from stepjudge.protocol.messages import Recipe, Task, Train
 from stepjudge.protocol.trajectory import Floats, Trajectory
 from stepjudge.ranks.buffers import read_integers
 from stepjudge.ranks.trusted import shards, variations
+from stepjudge.ranks.trusted.gradients import GradientRecorder
 from stepjudge.ranks.world import Setup
 
 _LOSS_CHUNK_ELEMENTS = 1 << 26
@@ -40,6 +41,7 @@ def train(
     parameters = [model.get_parameter(weight.name) for weight in setup.layout.weights]
     sampled = list(_sampled_shards(parameters, weight_sample))
     optimizer = adamw(parameters, task, recipe)
+    gradients = GradientRecorder(model, setup, weight_sample, trajectory)
     last_row = data[0, -1, -1:, :-1].to(device)
 
     _record(sampled, trajectory.weights[0])
@@ -50,6 +52,7 @@ def train(
         rows = data[:, step].flatten(0, 1).to(device)
         share = variations.token_shares(rows, fault)
         accumulate(model, rows, share, micro_batch_rows(task, recipe), trajectory.losses)
+        gradients.record(step)
         variations.spoil_gradients(model, fault)
         optimizer.step()
         optimizer.zero_grad()
