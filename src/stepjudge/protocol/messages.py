@@ -202,6 +202,8 @@ class Trace(Message):
     """Comes with a buffer, in which the rank notes what its modules compute from now on."""
 
     kind: Literal["trace"] = "trace"
+    size: int
+    """Of the buffer."""
     inside_layers: bool
 
 

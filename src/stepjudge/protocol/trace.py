@@ -11,8 +11,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-CAPACITY = 1 << 30
-"""Bytes. Only what is written takes memory."""
 SKETCH = 8
 WEIGHT_ELEMENTS = 2048
 

@@ -86,7 +86,7 @@ class Runner:
         self._tracing.close()
         model = self._models[-1] if self._models else None
         self._tracing.enter_context(
-            tracing(buffer, self.setup.layout, command.inside_layers, model)
+            tracing(buffer, self.setup.layout, command, model)
         )
 
     def warm_up(self, command: WarmUp, batches: int) -> Offer:

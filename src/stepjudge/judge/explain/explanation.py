@@ -27,7 +27,7 @@ from stepjudge.judge.submission_run import SubmissionRun
 from stepjudge.judge.verify.measure import ROUNDING
 from stepjudge.judge.verify.reference import CALIBRATION, REFERENCE, Trainer, TrustedRuns
 from stepjudge.protocol.messages import Done, InstallHooks, Layout, Trace
-from stepjudge.protocol.trace import CAPACITY, SKETCH, Kind
+from stepjudge.protocol.trace import Kind
 from stepjudge.sandbox.choose import choose_link
 from stepjudge.static_check.strategy import Strategy
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from stepjudge.protocol.messages import Layout
+from stepjudge.protocol.messages import Layout, Trace
 from stepjudge.protocol.trace import HEADER, Flow, Header, Kind
 from stepjudge.ranks.explain import sketches
 from stepjudge.ranks.explain.names import Names
@@ -22,13 +22,13 @@ _INPUTS = ("hidden_states", "input", "input_ids", "x")
 
 @contextmanager
 def tracing(
-    buffer: int, layout: Layout, inside_layers: bool, model: nn.Module | None
+    buffer: int, layout: Layout, command: Trace, model: nn.Module | None
 ) -> Iterator[None]:
     """Without a `model`, the first module to be called is taken for it.
 
     A module's own hooks count as its work, so this stands outside them all, in `__call__`.
     """
-    tracer, call = _Tracer(buffer, layout, inside_layers), nn.Module.__call__
+    tracer, call = _Tracer(buffer, layout, command), nn.Module.__call__
     if model is not None:
         tracer.adopt(model)
 
@@ -50,9 +50,9 @@ def tracing(
 class _Tracer:
     _names: Names | None = None
 
-    def __init__(self, buffer: int, layout: Layout, inside_layers: bool) -> None:
-        self._memory, self._end, self._lock = mmap.mmap(buffer, 0), 0, threading.Lock()
-        self._inside_layers = inside_layers
+    def __init__(self, buffer: int, layout: Layout, command: Trace) -> None:
+        self._memory, self._end, self._lock = mmap.mmap(buffer, command.size), 0, threading.Lock()
+        self._inside_layers = command.inside_layers
         self._weights: dict[str, list[tuple[str, int, tuple[int, ...]]]] = {}
         for number, weight in enumerate(layout.weights):
             for name in weight.names:
