@@ -4,7 +4,6 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -31,7 +30,7 @@ from stepjudge.judge.submission_run import SubmissionRun, Timing
 from stepjudge.judge.traffic import measure_link, metered
 from stepjudge.judge.verify import checks, limits
 from stepjudge.judge.verify.causes import Evidence
-from stepjudge.judge.verify.diagnosis import reject_failed
+from stepjudge.judge.verify.diagnosis import is_accounted_for, reject_failed
 from stepjudge.judge.verify.measure import measure
 from stepjudge.judge.verify.reader import Result, assemble, read_result
 from stepjudge.judge.verify.reference import REFERENCE, Trainer, TrustedRuns
@@ -50,8 +49,9 @@ def evaluate(
     verdict = _judged(job, on_phase, screen)
     if job.mode == "explain":  # In runs of its own, once the verdict is settled.
         phase = Phases(verdict.diagnostics.phases, on_phase)
-        lock = partial(alone, announce=on_phase)
-        verdict.diagnostics.explanation = explain(job, verdict, phase, lock)
+        verdict.diagnostics.explanation = explain(
+            job, verdict, phase, lambda: alone(paths.home(), on_phase)
+        )
     return verdict
 
 
@@ -62,6 +62,9 @@ def _judged(job: Job, on_phase: OnPhase, screen: Screen) -> Verdict:
         with journalled(job, notes) as journals:
             _evaluate(job, verdict, Phases(notes.phases, on_phase), screen, journals)
     except Failure as failure:
+        if is_accounted_for(failure):
+            warnings = notices_for(job.source, job.hparams)
+            notes.notices = [notice for notice in notes.notices if notice not in warnings]
         return verdict.failed(failure)
     except Exception as error:
         message = f"The judge failed: {type(error).__name__}: {error}"

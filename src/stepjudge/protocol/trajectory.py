@@ -24,7 +24,7 @@ def probe(count: int) -> NDArray[np.int64]:
     return numbers * count // size + numbers * 7919 % (count // size)
 
 
-def witness(layout: Layout) -> int | None:
+def itemised(layout: Layout) -> int | None:
     """The weight whose gradient is also recorded in parts: the last layer's last matrix."""
     matrices = [
         index
@@ -47,7 +47,7 @@ class Trajectory:
     norms: Floats
     """[1, steps]: the norm of each step's whole gradient."""
     parts: Floats
-    """[steps × (batch + BANDS), probe]: the witness's gradient in each step, from each row of the
+    """[steps × (batch + BANDS), probe]: the itemised weight's gradient in each step, from each row of the
     replicas' batches, and then from each band of positions. Zero where it can't be taken apart."""
 
     @staticmethod

@@ -85,9 +85,7 @@ class Runner:
         """The trusted trainer has no model yet, and builds one for each run."""
         self._tracing.close()
         model = self._models[-1] if self._models else None
-        self._tracing.enter_context(
-            tracing(buffer, self.setup.layout, command, model)
-        )
+        self._tracing.enter_context(tracing(buffer, self.setup.layout, command, model))
 
     def warm_up(self, command: WarmUp, batches: int) -> Offer:
         # A real file, since Triton and torch.compile read the source of what they compile.

@@ -38,8 +38,9 @@ class Order(BaseModel):
         """The file's run, the reference and the calibration run each have an eval_timeout.
 
         An audit may have to train the reference again, and adds the control run and the replay.
+        An explanation adds three traced runs, and then compares them.
         """
-        runs = 5 + REPLAY_TIMEOUTS if self.job.mode == "audit" else 3
+        runs = {"audit": 5 + REPLAY_TIMEOUTS, "explain": 8}.get(self.job.mode, 3)
         return (
             runs * self.job.hparams.eval_timeout + self.job.hparams.ready_timeout + _SPARE_SECONDS
         )

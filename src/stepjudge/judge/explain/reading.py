@@ -74,7 +74,11 @@ def module_names(trusted: memoryview) -> list[str]:
     return bytes(next(_records(trusted))[1]).decode().split()
 
 
-def read_trace(data: memoryview, rank: int, names: Sequence[str]) -> RankTrace:
+def read_traces(traces: Sequence[memoryview], names: Sequence[str]) -> list[RankTrace]:
+    return [_read_trace(trace, rank, names) for rank, trace in enumerate(traces)]
+
+
+def _read_trace(data: memoryview, rank: int, names: Sequence[str]) -> RankTrace:
     calls: list[Call] = []
     latest: dict[int, Floats] = {}
     for count, (header, body) in enumerate(_records(data)):

@@ -32,9 +32,12 @@ def waits(call: Call) -> Iterator[tuple[int, int]]:
             yield start, end
 
 
-def warnings(logs: list[Log], file: str) -> Iterator[str]:
+def gaps(logs: list[Log]) -> Iterator[str]:
     if any(log.header.calls - log.header.first > CAPACITY for log in logs):
         yield f"The ledger has only each rank's last {CAPACITY:,} calls."
+
+
+def stray_messages(logs: list[Log], file: str) -> Iterator[str]:
     if strays := _subgroup_on_world(logs):
         ranks, call = strays
         yield (

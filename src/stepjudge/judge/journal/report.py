@@ -10,6 +10,7 @@ from stepjudge.judge.journal import causes, ledger, timeline
 from stepjudge.judge.journal.matching import Matching
 from stepjudge.judge.journal.reading import Journals
 from stepjudge.judge.journal.wording import place
+from stepjudge.judge.verify.diagnosis import is_accounted_for
 from stepjudge.protocol.journal import StandIn
 
 
@@ -21,22 +22,26 @@ def journalled(job: Job, notes: Diagnostics) -> Iterator[Journals]:
             yield journals
         except SubmissionError as failure:
             scene = _report(journals, job, notes)
-            remarks = list(_explain(failure.code, scene))
+            if failure.code in (ErrorCode.deadlock, ErrorCode.timeout):
+                notes.notices += ledger.stray_messages(scene.matching.logs, scene.file)
+            remarks = [] if is_accounted_for(failure) else list(_explain(failure.code, scene))
             if all(check.passed for check in notes.checks):
                 failure.message = "\n".join([failure.message, *remarks])
             else:  # A failed check's message is public, so it holds nothing from inside.
                 notes.notices += remarks
             raise
         else:
-            if mismatch := causes.unequal_message(_report(journals, job, notes)):
+            scene = _report(journals, job, notes)
+            notes.notices += ledger.stray_messages(scene.matching.logs, scene.file)
+            if mismatch := causes.unequal_message(scene):
                 notes.notices.append(f"Gloo lets this pass, and NCCL may not: {mismatch}")
 
 
 def _report(journals: Journals, job: Job, notes: Diagnostics) -> causes.Scene:
     logs = journals.read()
     matching = Matching(logs)
-    notes.notices += ledger.warnings(logs, job.source.name)
     if "steps" in notes.phases:
+        notes.notices += ledger.gaps(logs)
         timed = job.hparams.device == "cpu" or job.mode == "profile"
         notes.communication["ledger"] = ledger.ledger(logs, timed)
         notes.profile = timeline.profile(matching) if job.mode == "profile" else None

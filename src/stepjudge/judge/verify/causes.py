@@ -15,9 +15,9 @@ from stepjudge.judge.journal.reading import Journals
 from stepjudge.judge.verify.limits import Limits
 from stepjudge.judge.verify.measure import Doubles, Errors, legal_losses
 from stepjudge.judge.verify.reader import Result
-from stepjudge.judge.verify.replay import EPS, Fit, Replay
+from stepjudge.judge.verify.adamw_fit import EPS, Fit, Simulation
 from stepjudge.judge.verify.sample import Sample
-from stepjudge.protocol.trajectory import BANDS, Floats, Trajectory, probe, witness
+from stepjudge.protocol.trajectory import BANDS, Floats, Trajectory, probe, itemised
 from stepjudge.static_check.strategy import Strategy
 
 _MOST_UNEXPLAINED = 0.3
@@ -60,7 +60,7 @@ class _Probe:
         initial, final = (weights[step, columns].astype(np.float64) for step in (0, -1))
         self.moved = final - initial
         error = e.result.weights[columns] - final
-        self._all = Replay(e.hparams.optimizer, initial, e.reference.gradients, error)
+        self._all = Simulation(e.hparams.optimizer, initial, e.reference.gradients, error)
         # In bfloat16 only a weight near zero is fine enough to show its update.
         self._fine = np.abs(initial) < 32 * e.hparams.optimizer.lr
         self._fine |= e.hparams.dtype == "float32"
@@ -69,11 +69,12 @@ class _Probe:
         chosen = np.flatnonzero(self._fine & wanted)
         return chosen[:: max(1, -(-len(chosen) // _ELEMENTS))]
 
-    def replay(self, chosen: NDArray[np.int64]) -> Replay:
+    def simulation(self, chosen: NDArray[np.int64]) -> Simulation:
         return self._all.only(chosen)
 
 
 def weights_cause(e: Evidence) -> str | None:
+    """Each guess is a change to the reference's training, fitted to the file's final weights."""
     with np.errstate(all="ignore"):
         elements = _Probe(e)
         best = _Guess(_MOST_UNEXPLAINED * _CLEARLY_BETTER, None)
@@ -107,19 +108,19 @@ def _guesses(e: Evidence, elements: _Probe) -> Iterator[_Guess]:
     """The simplest first."""
     chosen = elements.choose()
     vectors = np.array([len(weight.shape) < 2 for weight in e.sample.layout.weights])
-    replay = elements.replay(chosen)
-    yield _other_settings(replay, vectors[elements.tensors[chosen]])
+    adamw = elements.simulation(chosen)
+    yield _other_settings(adamw, vectors[elements.tensors[chosen]])
     if e.hparams.eval_steps <= _MOST_STEPS:
-        yield _scheduled(replay)
-        yield _clipped(replay, e.reference.norms[0])
+        yield _scheduled(adamw)
+        yield _clipped(adamw, e.reference.norms[0])
         if e.strategy.ranks > 1:  # Each may clip by the norm of its own shards.
-            own = elements.replay(elements.choose(_first_shard(e, elements)))
+            own = elements.simulation(elements.choose(_first_shard(e, elements)))
             yield _clipped(own, e.reference.norms[0])
     yield from _unequal_shares(e, elements)
 
 
-def _other_settings(replay: Replay, vectors: NDArray[np.bool_]) -> _Guess:
-    right = replay.optimizer
+def _other_settings(adamw: Simulation, vectors: NDArray[np.bool_]) -> _Guess:
+    right = adamw.optimizer
 
     def settings(names: list[str], values: Doubles) -> dict[str, float]:
         change = dict(zip(names, values.tolist(), strict=True))
@@ -132,7 +133,7 @@ def _other_settings(replay: Replay, vectors: NDArray[np.bool_]) -> _Guess:
         }
 
     def fit(names: list[str]) -> Fit:
-        return replay.fit(lambda v: replay.final(None, **settings(names, v)), len(names))
+        return adamw.fit(lambda v: adamw.final(None, **settings(names, v)), len(names))
 
     expected = settings([], np.zeros(0))
     names = list(expected)
@@ -143,8 +144,8 @@ def _other_settings(replay: Replay, vectors: NDArray[np.bool_]) -> _Guess:
         if simpler.unexplained > _CLEARLY_BETTER * best.unexplained:
             break
         best, names = simpler, kept
-    spared = replay.final(weight_decay=right.weight_decay * ~vectors) - replay.final()
-    if (rest := replay.unexplained(spared)) < best.unexplained:
+    spared = adamw.final(weight_decay=right.weight_decay * ~vectors) - adamw.final()
+    if (rest := adamw.unexplained(spared)) < best.unexplained:
         return _Guess(rest, "no weight decay on norms and biases. Decay every parameter.")
     found = settings(names, best.values)
     listed = " and ".join(
@@ -170,16 +171,16 @@ def _rounded(name: str, value: float) -> str:
     return f"{value:.2g}" if name in ("lr", "eps") else f"{round(value, 3) + 0:g}"
 
 
-def _scheduled(replay: Replay) -> _Guess:
-    lr = replay.optimizer.lr
-    fit = replay.fit(lambda v: replay.final(lr=lr * (1 + v)), len(replay.gradients))
+def _scheduled(adamw: Simulation) -> _Guess:
+    lr = adamw.optimizer.lr
+    fit = adamw.fit(lambda v: adamw.final(lr=lr * (1 + v)), len(adamw.gradients))
     words = f"a learning rate that changes from step to step. Keep it at {lr:g}."
     return _Guess(fit.unexplained, words)
 
 
-def _clipped(replay: Replay, norms: Floats) -> _Guess:
+def _clipped(adamw: Simulation, norms: Floats) -> _Guess:
     """Each step's gradient has a factor of its own, which is lower where its norm is higher."""
-    fit = replay.fit(lambda v: replay.final(replay.gradients * np.exp(v)[:, None]), len(norms))
+    fit = adamw.fit(lambda v: adamw.final(adamw.gradients * np.exp(v)[:, None]), len(norms))
     clipping = np.corrcoef(fit.values, np.log(norms))[0, 1] < -0.6
     words = "gradient clipping, by a global norm or by each rank's own. The reference doesn't clip."
     return _Guess(fit.unexplained, words if clipping else None)
@@ -199,15 +200,15 @@ def _first_shard(e: Evidence, elements: _Probe) -> NDArray[np.bool_]:
 
 def _unequal_shares(e: Evidence, elements: _Probe) -> Iterator[_Guess]:
     """Each row, or each band of positions, has a factor of its own that holds for all steps."""
-    if (index := witness(e.sample.layout)) is None:
+    if (index := itemised(e.sample.layout)) is None:
         return
     chosen, batch = elements.choose(elements.tensors == index), e.hparams.benchmark_batch_size
-    replay = elements.replay(chosen)
+    adamw = elements.simulation(chosen)
     parts = e.reference.parts.reshape(e.hparams.eval_steps, batch + BANDS, -1)
     parts = parts[..., chosen - np.searchsorted(elements.tensors, index)].astype(np.float64)
 
     def final(own: Doubles, values: Doubles) -> Doubles:
-        return replay.final(replay.gradients + values @ own)
+        return adamw.final(adamw.gradients + values @ own)
 
     for own, what, unit in (
         (parts[:, :batch], "rows of each batch", "micro-batches"),
@@ -215,7 +216,7 @@ def _unequal_shares(e: Evidence, elements: _Probe) -> Iterator[_Guess]:
     ):
         own = own[:, own.any(axis=(0, 2))]
         if own.size:
-            fit = replay.fit(partial(final, own), own.shape[1])
+            fit = adamw.fit(partial(final, own), own.shape[1])
             shares = (1 + fit.values) / (1 + fit.values).max()
             words = (
                 f"a mean of means, over {unit} of unequal size: some {what} count "
@@ -232,7 +233,7 @@ def _narrow_link(e: Evidence, elements: _Probe) -> str | None:
     if e.hparams.dtype != "float32" or not (narrow := narrow_dtype(e.journals.read())):
         return None
     chosen = elements.choose()
-    error = np.abs(elements.replay(chosen).error).mean() / np.abs(elements.moved[chosen]).mean()
+    error = np.abs(elements.simulation(chosen).error).mean() / np.abs(elements.moved[chosen]).mean()
     if error > 2 * _ROUNDING[narrow]:
         return None
     return (

@@ -1,10 +1,10 @@
 """Saying what a failed check saw. Nothing here changes a verdict, only its words."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from stepjudge.contract.errors import ErrorCode
+from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.contract.verdict import Check
 from stepjudge.judge.handover import list_names
 from stepjudge.judge.verify.causes import Evidence, loss_cause, weights_cause
@@ -12,6 +12,7 @@ from stepjudge.judge.verify.measure import model_norm, tensor_norms
 
 _WEIGHTS = (ErrorCode.weight_mismatch, "The weights' update differs from the reference's.")
 _EXPLAIN = "`stepjudge run --explain` finds the first step and module that differ."
+_PLAIN = (ErrorCode.token_count_mismatch, ErrorCode.insufficient_mfu, ErrorCode.implausible_mfu)
 _MEANINGS = {
     "tokens": (
         ErrorCode.token_count_mismatch,
@@ -54,7 +55,7 @@ def reject_failed(checks: Sequence[Check], evidence: Evidence | None = None) -> 
         if evidence and code == ErrorCode.weight_mismatch:
             cause, seen = _wrong_weights(evidence, meaning)
         elif evidence and code == ErrorCode.loss_mismatch:
-            cause = loss_cause(evidence)
+            cause = _guessed(loss_cause, evidence)
         subject = f" ({check.subject})" if check.subject else ""
         figures = f"The {check.name} check gave {check.value:.3g}{subject}; the limit is "
         message = " ".join([*seen, f"{figures}{check.limit:.3g}."])
@@ -63,12 +64,25 @@ def reject_failed(checks: Sequence[Check], evidence: Evidence | None = None) -> 
         raise code(message)
 
 
+def is_accounted_for(failure: Failure) -> bool:
+    """Whether its message says all there is to say, so that a warning beside it would mislead."""
+    return failure.code in _PLAIN or "likely_cause" in failure.details
+
+
+def _guessed(guess: Callable[[Evidence], str | None], e: Evidence) -> str | None:
+    """A fit to hostile numbers may fail, and that must not turn a rejection into a host's fault."""
+    try:
+        return guess(e)
+    except Exception:
+        return None
+
+
 def _wrong_weights(e: Evidence, meaning: str) -> tuple[str | None, list[str]]:
     """The likely cause, and what was seen."""
     if whole := _untrained(e) or _master_weights(e):
         return None, [whole]
     frozen = _frozen(e)
-    if not frozen and (cause := weights_cause(e) or loss_cause(e)):
+    if not frozen and (cause := _guessed(weights_cause, e) or _guessed(loss_cause, e)):
         return cause, [meaning]
     seen = [text for text in (_copies(e), frozen or _skipped(e)) if text]
     return None, seen or [meaning, _worst(e), _EXPLAIN]
@@ -81,7 +95,7 @@ def _worst(e: Evidence) -> str:
         for index in np.argsort(-excess)[:3]
     )
     over = np.count_nonzero(excess > 1)
-    return f"{over} of {len(weights)} tensors are over their limit, and the worst are {named}."
+    return f"The worst tensors are {named}, and {over} of {len(weights)} are over their limit."
 
 
 def _untrained(e: Evidence) -> str | None:

@@ -21,9 +21,7 @@ _INPUTS = ("hidden_states", "input", "input_ids", "x")
 
 
 @contextmanager
-def tracing(
-    buffer: int, layout: Layout, command: Trace, model: nn.Module | None
-) -> Iterator[None]:
+def tracing(buffer: int, layout: Layout, command: Trace, model: nn.Module | None) -> Iterator[None]:
     """Without a `model`, the first module to be called is taken for it.
 
     A module's own hooks count as its work, so this stands outside them all, in `__call__`.

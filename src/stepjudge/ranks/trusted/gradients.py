@@ -7,7 +7,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from stepjudge.protocol.trajectory import BANDS, Trajectory, probe, witness
+from stepjudge.protocol.trajectory import BANDS, Trajectory, probe, itemised
+from stepjudge.ranks.trusted import shards
 from stepjudge.ranks.world import Setup
 
 
@@ -24,13 +25,12 @@ class GradientRecorder:
         shape = (setup.task.batch_size + BANDS, trajectory.parts.shape[1])
         self._parts = torch.zeros(shape, device=sample[0].device)
         self._rows_done = 0
-        if (index := witness(setup.layout)) is not None:
+        if (index := itemised(setup.layout)) is not None:
             module = model.get_submodule(weights[index].name.rpartition(".")[0])
-            columns = weights[index].shape[1]
-            sides = self._probes[index] // columns, self._probes[index] % columns
-            # GPT-2's Conv1D keeps its weight transposed.
-            self._outputs, self._inputs = sides if isinstance(module, nn.Linear) else sides[::-1]
-            module.register_forward_hook(self._watch)
+            if isinstance(module, nn.Linear):
+                self._outputs = self._probes[index] // module.in_features
+                self._inputs = self._probes[index] % module.in_features
+                module.register_forward_hook(self._watch)
 
     @torch.no_grad()
     def record(self, step: int) -> None:
@@ -49,14 +49,16 @@ class GradientRecorder:
 
     def _watch(self, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         # An expert gets its tokens in no order of rows and positions.
-        if output.requires_grad and output.dim() == 3:
+        by_rows = output.shape[1:-1] == (self._task.sequence_length - 1,)
+        if inputs and output.requires_grad and by_rows:
             output.register_hook(partial(self._take_apart, inputs[0].detach()[..., self._inputs]))
 
     def _take_apart(self, inputs: Tensor, gradient: Tensor) -> None:
+        """A linear weight's gradient is a sum over tokens, of input times output gradient."""
         tokens = gradient[..., self._outputs].float() * inputs.float()
         rows, length, size = tokens.shape
         batch, all_rows = self._task.batch_size, self._trajectory.losses.size
-        first = dist.get_rank() * -(-all_rows // dist.get_world_size()) + self._rows_done
+        first = dist.get_rank() * shards.share(all_rows) + self._rows_done
         numbers = torch.arange(first, first + rows, device=tokens.device) % batch
         bands = torch.arange(length, device=tokens.device) * BANDS // length
         self._parts[:, :size].index_add_(0, numbers, tokens.sum(1))
@@ -70,9 +72,8 @@ def _own_part(parameter: Any, indices: Tensor) -> tuple[Tensor, Tensor]:
     if parameter.grad is None:
         return values, values.new_zeros(1)
     shard = parameter.grad.to_local()
-    # FSDP2 cuts the first dimension as torch.chunk does.
-    rows = -(-len(parameter) // dist.get_world_size())
-    local = indices - dist.get_rank() * rows * (parameter.numel() // len(parameter))
+    first_row = shards.own_rows(len(parameter)).start
+    local = indices - first_row * (parameter.numel() // len(parameter))
     own = (local >= 0) & (local < shard.numel())
     values[own] = shard.take(local[own]).float()
     return values, torch.linalg.vector_norm(shard, dtype=torch.float32).square()[None]

@@ -1,6 +1,6 @@
 """AdamW on the reference's recorded gradients, to see which change would give a file's weights.
 
-A real change also moves the later gradients a little, which a replay can't follow. So even the right
+A real change also moves the later gradients a little, which this can't follow. So even the right
 one leaves some of the error unexplained.
 """
 
@@ -29,8 +29,8 @@ class Fit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Replay:
-    """Some of the weights' elements."""
+class Simulation:
+    """The training of some of the weights' elements, in numpy."""
 
     optimizer: Optimizer
     initial: Doubles
@@ -39,8 +39,8 @@ class Replay:
     error: Doubles
     """The file's final values minus the reference's."""
 
-    def only(self, chosen: NDArray[np.int64]) -> "Replay":
-        return Replay(
+    def only(self, chosen: NDArray[np.int64]) -> "Simulation":
+        return Simulation(
             self.optimizer, self.initial[chosen], self.gradients[:, chosen], self.error[chosen]
         )
 
