@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from stepjudge.hparams.settings import Hparams
 from stepjudge.judge.journal.ledger import narrow_dtype
 from stepjudge.judge.journal.reading import Journals
+from stepjudge.judge.verify.adamw_fit import EPS, Fit, Simulation
 from stepjudge.judge.verify.limits import Limits
 from stepjudge.judge.verify.measure import Doubles, Errors, legal_losses
 from stepjudge.judge.verify.reader import Result
-from stepjudge.judge.verify.adamw_fit import EPS, Fit, Simulation
 from stepjudge.judge.verify.sample import Sample
-from stepjudge.protocol.trajectory import BANDS, Floats, Trajectory, probe, itemised
+from stepjudge.protocol.trajectory import BANDS, Floats, Trajectory, itemised, probe
 from stepjudge.static_check.strategy import Strategy
 
 _MOST_UNEXPLAINED = 0.3

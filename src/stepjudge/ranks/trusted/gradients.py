@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from stepjudge.protocol.trajectory import BANDS, Trajectory, probe, itemised
+from stepjudge.protocol.trajectory import BANDS, Trajectory, itemised, probe
 from stepjudge.ranks.trusted import shards
 from stepjudge.ranks.world import Setup
 
