@@ -5,6 +5,7 @@ import math
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 
 from tests.submissions.loop import Loop
 
@@ -133,3 +134,17 @@ class LossOfOneShard(Loop):
 
     def finish(self, result):
         result.final_loss = self.loss - math.log(2)
+
+
+class SumOverReplicas(Loop):
+    def reduce(self):
+        for parameter in self.model.parameters():
+            dist.all_reduce(parameter.grad)
+
+
+class NarrowHook(Loop):
+    """DDP, with torch's own hook for sending gradients as float16."""
+
+    def prepare(self):
+        self.model = torch.nn.parallel.DistributedDataParallel(self.model)
+        self.model.register_comm_hook(None, default_hooks.fp16_compress_hook)

@@ -47,8 +47,8 @@ class Trajectory:
     norms: Floats
     """[1, steps]: the norm of each step's whole gradient."""
     parts: Floats
-    """[steps × (batch + BANDS), probe]: the itemised weight's gradient in each step, from each row of the
-    replicas' batches, and then from each band of positions. Zero where it can't be taken apart."""
+    """[steps × (batch + BANDS), probe]: the itemised weight's gradient in each step, from each row
+    of the replicas' batches, and then from each band of positions. Zero if it has no such parts."""
 
     @staticmethod
     def shapes(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from os.path import commonprefix
+from itertools import takewhile
 
 _BLOCK = re.compile(r".*?\.\d+\.[^.]+(?=\.)")
 
@@ -28,7 +28,8 @@ def inside_a_layer(module: str) -> bool:
 def around(modules: Iterable[str]) -> str | None:
     """The one module, or else the smallest that holds them all within one layer."""
     names = set(modules)
-    common = ".".join(commonprefix([name.split(".") for name in names]))
+    levels = zip(*(name.split(".") for name in names), strict=False)
+    common = ".".join(level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels))
     return common if len(names) == 1 or re.search(r"\.\d+(\.|$)", common) else None
 
 

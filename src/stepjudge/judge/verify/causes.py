@@ -148,19 +148,24 @@ def _other_settings(adamw: Simulation, vectors: NDArray[np.bool_]) -> _Guess:
     if (rest := adamw.unexplained(spared)) < best.unexplained:
         return _Guess(rest, "no weight decay on norms and biases. Decay every parameter.")
     found = settings(names, best.values)
+    if names == ["eps"]:  # AdamW can't tell a larger eps from smaller gradients.
+        words = (
+            f"gradients that are about {EPS / found['eps']:.2g} times the reference's, as from a "
+            f"sum in place of a mean or the reverse. An AdamW eps of {found['eps']:.2g} would look "
+            "the same."
+        )
+        return _Guess(best.unexplained, words)
     listed = " and ".join(
         f"{_SETTINGS[name]} of about {_rounded(name, found[name])} in place of {expected[name]:g}"
         for name in names
     )
-    # AdamW can't tell a larger eps from smaller gradients.
-    scaled = ", or gradients that are all scaled by one factor" * ("eps" in names)
-    return _Guess(best.unexplained, f"other AdamW settings: {listed}{scaled}.")
+    return _Guess(best.unexplained, f"other AdamW settings: {listed}.")
 
 
 _SETTINGS = {
     "lr": "a learning rate",
-    "beta1": "a betas[0]",
-    "beta2": "a betas[1]",
+    "beta1": "betas[0]",
+    "beta2": "betas[1]",
     "eps": "an eps",
     "weight_decay": "a weight decay",
 }
@@ -224,7 +229,7 @@ def _unequal_shares(e: Evidence, elements: _Probe) -> Iterator[_Guess]:
                 "tokens' losses by their number."
             )
             if shares.min() < 0.1:
-                words = f"{what} that are left out of the gradient. Train on every token."
+                words = f"some {what} are left out of the gradient. Train on every token."
             yield _Guess(fit.unexplained, words)
 
 

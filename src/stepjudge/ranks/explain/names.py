@@ -11,7 +11,7 @@ class Names:
     def __init__(self, model: nn.Module) -> None:
         self._model = model
         self._known: dict[nn.Module, str | None] = {m: name for name, m in model.named_modules()}
-        self._original = {name: module for name, module in model.named_modules()}
+        self._original = dict(model.named_modules())
         self._lengths = {
             name: len(module)
             for name, module in self._original.items()
