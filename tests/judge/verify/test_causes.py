@@ -135,7 +135,7 @@ def test_a_warning_about_groups_does_not_stand_beside_wrong_logits():
     ("fault", "warned"), [("result.total_tokens += 1", False), ("result.final_logits += 1", True)]
 )
 def test_a_warning_about_device_index_stays_only_where_it_may_be_the_cause(fault, warned):
-    text = submission("stage = device.index", fault)
+    text = submission("last = device.index == 1", fault)
     verdict = judged(text, ranks=2, link="isolated:1gbit")
 
     assert verdict.exit_code == 1
