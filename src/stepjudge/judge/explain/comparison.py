@@ -1,6 +1,6 @@
 """Which of a file's differences from the reference rounding can't account for.
 
-The calibration run does the same maths in another order, so its differences are the noise.
+The control run does the same maths in another order, so its differences are the noise.
 """
 
 import re
@@ -61,17 +61,17 @@ class Comparison:
         rows = replicas * hparams.benchmark_batch_size
         length = hparams.benchmark_sequence_length - 1
         names = module_names(trusted.reference[0])
-        reference, calibration = (
+        reference, control = (
             place_trusted(read_traces(traces, names), rows, length)
-            for traces in (trusted.reference, trusted.calibration)
+            for traces in (trusted.reference, trusted.control)
         )
-        baseline = Baseline.of(reference[: len(calibration)], rows, length)
+        baseline = Baseline.of(reference[: len(control)], rows, length)
         deadline = Deadline(hparams.eval_timeout, "eval_timeout")
         placed = place(read_traces(own, names), baseline, deadline)
         rounding = ROUNDING[hparams.dtype]
         found, noise = (
             [differences(calls, baseline, step, rounding) for step, calls in enumerate(run)]
-            for run in (placed, calibration[: len(placed)])
+            for run in (placed, control[: len(placed)])
         )
         return cls(baseline, trusted.layout, hparams.dtype, found, noise)
 

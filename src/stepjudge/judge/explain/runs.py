@@ -1,4 +1,4 @@
-"""The three traced runs: the reference, the calibration run and the file. None decides anything."""
+"""The three traced runs: the reference, the control run and the file. None decides anything."""
 
 import os
 from contextlib import ExitStack
@@ -10,7 +10,7 @@ from stepjudge.judge.journal.reading import Journals
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.session import Session
 from stepjudge.judge.submission_run import SubmissionRun
-from stepjudge.judge.verify.reference import CALIBRATION, REFERENCE, Trainer, TrustedRuns
+from stepjudge.judge.verify.reference import CONTROL, REFERENCE, Trainer, TrustedRuns
 from stepjudge.protocol.messages import Done, InstallHooks, Layout, Trace
 from stepjudge.protocol.trace import SKETCH
 from stepjudge.sandbox.choose import choose_link
@@ -28,7 +28,7 @@ class TrustedTraces:
     command: Trace
     reference: list[memoryview]
     """By rank."""
-    calibration: list[memoryview]
+    control: list[memoryview]
 
 
 def trace_trusted(job: Job, replicas: int, benchmark: PreparedBenchmark) -> TrustedTraces:
@@ -43,7 +43,7 @@ def trace_trusted(job: Job, replicas: int, benchmark: PreparedBenchmark) -> Trus
         size = min(2 * needed + _SPARE_BYTES, _MOST_BYTES)
         command = Trace(size=size, inside_layers=needed <= _MOST_BYTES)
         traces = []
-        for recipe in (REFERENCE, CALIBRATION):
+        for recipe in (REFERENCE, CONTROL):
             traces.append(_start_tracing(session, command, stack))
             trusted.run(recipe)
         return TrustedTraces(hello.layout, command, *traces)
