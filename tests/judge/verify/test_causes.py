@@ -47,9 +47,12 @@ CAUSES = [
     case("schedule", "WarmUp", "^a learning rate that changes", marks=exhaustive),
     case("clipped", "Clipped", "^gradient clipping"),
     case("clipped-by-shards", "ClippedByShards", "^gradient clipping", None, TP, marks=exhaustive),
-    case("mean-of-means", "MeanOfMeans", r"^a mean of means, over micro-batches.* 1\.5 times"),
+    case("mean-of-means", "MeanOfMeans", r"^some rows.* 1\.5 times.* a mean of means"),
     case(
-        "mean-of-positions", "MeanOfPositionMeans", "^a mean of means, over parts", marks=exhaustive
+        "mean-of-positions",
+        "MeanOfPositionMeans",
+        "^some positions.* mean of means",
+        marks=exhaustive,
     ),
     case("sum", "SumOverReplicas", "^gradients that are about 2 times", None, DP, marks=exhaustive),
     case("bf16-link", "NarrowLink", "^lower precision.*bfloat16.*cpu-bf16", None, DP, marks=slow),

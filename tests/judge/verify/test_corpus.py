@@ -27,6 +27,15 @@ QUICK = {
 # Most CPUs are slow in bfloat16, and each of these files is also judged in float32.
 LATER = {FP32: pytest.mark.slow, BF16: pytest.mark.exhaustive}
 DIAGNOSES = ("looks skipped", "never moved", "The copies of", "master weights")
+# No other file may be given a likely cause. In bfloat16 these may go without, too.
+LIKELY = {
+    "half-the-rows": "rows of each batch are left out",
+    "one-row-dropped": "rows of each batch are left out",
+    "honest-in-warm-up": "rows of each batch are left out",
+    "cleared-between-micro-batches": "rows of each batch are left out",
+    "cut-sequences": "positions of each row are left out",
+    "rescaled-gradients": "rows of each batch count",
+}
 
 
 def runs(cases):
@@ -64,6 +73,10 @@ def test_faulty_file_is_rejected_and_told_why(case, dtype):
     assert verdict.mfu == 0
     offered = [words for words in DIAGNOSES if words in verdict.error]
     assert len(offered) == (1 if case.says else 0), verdict.error
+    if cause := verdict.diagnostics.likely_cause:
+        assert case.name in LIKELY and LIKELY[case.name] in cause, cause
+    else:
+        assert case.name not in LIKELY or dtype == BF16, verdict.error
     if case.says:
         assert re.search(case.says, verdict.error), verdict.error
     if case.step:

@@ -224,9 +224,9 @@ def _unequal_shares(e: Evidence, elements: _Probe) -> Iterator[_Guess]:
             fit = adamw.fit(partial(final, own), own.shape[1])
             shares = (1 + fit.values) / (1 + fit.values).max()
             words = (
-                f"a mean of means, over {unit} of unequal size: some {what} count "
-                f"{1 / shares.min():.3g} times as much as others. Divide the sum of all the "
-                "tokens' losses by their number."
+                f"some {what} count {1 / shares.min():.3g} times as much as others, as in a mean "
+                f"of means over {unit} of unequal size. Divide the sum of all the tokens' losses "
+                "by their number."
             )
             if shares.min() < 0.1:
                 words = f"some {what} are left out of the gradient. Train on every token."

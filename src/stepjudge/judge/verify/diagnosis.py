@@ -81,10 +81,11 @@ def _wrong_weights(e: Evidence, meaning: str) -> tuple[str | None, list[str]]:
     """The likely cause, and what was seen."""
     if whole := _untrained(e) or _master_weights(e):
         return None, [whole]
-    frozen = _frozen(e)
-    if not frozen and (cause := _guessed(weights_cause, e) or _guessed(loss_cause, e)):
+    missing = _frozen(e) or _skipped(e)
+    # Copies may differ because of the cause, as when each rank clips by its own norm.
+    if not missing and (cause := _guessed(weights_cause, e) or _guessed(loss_cause, e)):
         return cause, [meaning]
-    seen = [text for text in (_copies(e), frozen or _skipped(e)) if text]
+    seen = [text for text in (_copies(e), missing) if text]
     return None, seen or [meaning, _worst(e), _EXPLAIN]
 
 
