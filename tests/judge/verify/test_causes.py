@@ -142,4 +142,4 @@ def test_a_warning_about_device_index_stays_only_where_it_may_be_the_cause(fault
     verdict = judged(text, ranks=2, link="isolated:1gbit")
 
     assert verdict.exit_code == 1
-    assert any("device.index" in notice for notice in verdict.diagnostics.notices) == warned
+    assert any("device's index" in notice for notice in verdict.diagnostics.notices) == warned

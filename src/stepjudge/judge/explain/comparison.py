@@ -39,6 +39,8 @@ _FLOORS: dict[Dtype, Floors] = {
 }
 _MARGIN = 4
 """Times the noise."""
+_EXACT = 1e-6
+"""The sketches' own rounding is below this."""
 _DRIFT = 20
 """Weights that are a little off put everything else off, by up to this many times as much."""
 _LARGE = 0.3
@@ -90,7 +92,14 @@ class Pass:
     floor: float
 
     def agrees(self, point: Point) -> bool:
-        return self.errors[point] <= max(self.floor, _MARGIN * self.noise.get(point, 0))
+        margin = _MARGIN / 2 if point == self._first_inexact else _MARGIN
+        return self.errors[point] <= max(self.floor, margin * self.noise.get(point, 0))
+
+    @cached_property
+    def _first_inexact(self) -> Point | None:
+        """Up to there no rounding has built up, though it has in the noise."""
+        inexact = (point for point, error in self.errors.items() if error > _EXACT)
+        return next(inexact, None) if self.name == "forward" else None
 
     def agreeing_before(self, point: Point) -> list[Point]:
         points = list(self.errors)

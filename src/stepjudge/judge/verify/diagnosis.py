@@ -81,11 +81,14 @@ def _wrong_weights(e: Evidence, meaning: str) -> tuple[str | None, list[str]]:
     """The likely cause, and what was seen."""
     if whole := _untrained(e) or _master_weights(e):
         return None, [whole]
-    missing = _frozen(e) or _skipped(e)
+    frozen, skipped = _frozen(e), _skipped(e)
+    # A skipped step would be fitted as a learning rate of zero. Only in the first step can a fit
+    # tell it from a schedule, whose warm-up looks the same otherwise.
+    settled = frozen or (skipped and e.errors.steps.argmin() > 0)
     # Copies may differ because of the cause, as when each rank clips by its own norm.
-    if not missing and (cause := _guessed(weights_cause, e) or _guessed(loss_cause, e)):
+    if not settled and (cause := _guessed(weights_cause, e) or _guessed(loss_cause, e)):
         return cause, [meaning]
-    seen = [text for text in (_copies(e), missing) if text]
+    seen = [text for text in (_copies(e), frozen or skipped) if text]
     return None, seen or [meaning, _worst(e), _EXPLAIN]
 
 
