@@ -58,4 +58,5 @@ HEADER = struct.Struct(f"={len(Header._fields)}i")
 
 def sketch_ids(ids: NDArray[np.int64]) -> NDArray[np.float32]:
     """Equal for equal tokens, and unrelated for others."""
-    return np.cos((ids[..., None] + 1) * 1e3 * np.sqrt(np.arange(SKETCH) + 1.5)).astype(np.float32)
+    angles = (ids[..., None] + 1) * 1e3 * np.sqrt(np.arange(SKETCH) + 1.5)
+    return np.asarray(np.cos(angles), np.float32)

@@ -136,7 +136,7 @@ def test_the_fitted_setting_comes_first_where_the_trace_only_points_to_the_optim
     assert "a learning rate of about 0.0002" in explanation.causes[0]
 
 
-def starters():
+def honest_files():
     for starter in sorted(STARTERS.glob("train*.py")):
         for dtype in (FP32, BF16):
             marks = slow if (starter.name, dtype) == ("train_pp.py", FP32) else exhaustive
@@ -145,12 +145,12 @@ def starters():
                 starter.read_text(), layout, id=f"{starter.stem}-{dtype}", marks=marks
             )
     for case in HONEST:
-        layout = case.layout.ranks, FP32, case.tied
+        layout = case.layout.ranks, case.dtypes[0], case.tied
         marks = () if case.name == "checkpointing" else exhaustive
         yield pytest.param(case.text, layout, id=case.name, marks=marks)
 
 
-@pytest.mark.parametrize(("text", "layout"), list(starters()))
+@pytest.mark.parametrize(("text", "layout"), list(honest_files()))
 def test_an_honest_file_is_blamed_for_nothing(text, layout):
     own, trusted, benchmark, replicas = traced(text, *layout)
     comparison = Comparison.of(own, trusted, benchmark, replicas)

@@ -136,13 +136,13 @@ def _compare_weights(
                 if (known := first.setdefault((call.rank, number), values)) is not values:
                     found.changed_midway |= not np.array_equal(known, values, equal_nan=True)
     drifts = [0.0]
-    for _, number, own, values, wanted in _comparable(first, expected.weights):
+    for _, number, own, held, wanted in _comparable(first, expected.weights):
         way = max(_norm(wanted - initial.weights[number][own]), rounding * _norm(wanted), 1e-30)
         # AdamW turns the rounding of a gradient near zero into a whole step, in a few elements.
-        errors = np.sort(np.abs(values - wanted))[: -2 - len(values) // 200]
+        errors = np.sort(np.abs(held - wanted))[: -2 - len(held) // 200]
         found.updates[number] = max(found.updates.get(number, 0), _finite(_norm(errors) / way))
         if initial.weights[number].any():  # A bias that starts at zero has no size to speak of.
-            drifts.append(_finite(_norm(values - wanted) / (_norm(wanted) + 1e-30)))
+            drifts.append(_finite(_norm(held - wanted) / (_norm(wanted) + 1e-30)))
     found.drift = float(np.sqrt(np.mean(np.square(drifts))))
 
 
@@ -157,10 +157,10 @@ def _compare_gradients(calls: list[Placed], expected: Step, found: Differences) 
                 noted.setdefault((call.rank, number), 0 * expected.weight_gradients[number])
     pairs = [pair for pair in _comparable(noted, expected.weight_gradients) if pair[-1].any()]
     for rank in {rank for rank, *_ in pairs}:
-        factors = [(v @ w) / (w @ w) for r, _, _, v, w in pairs if r == rank and v.any()]
+        factors = [float(v @ w / (w @ w)) for r, _, _, v, w in pairs if r == rank and v.any()]
         found.scales[rank] = float(np.median(factors or [1])) or 1.0
-    for rank, number, _, values, wanted in pairs:
-        error = _finite(_norm(values / found.scales[rank] - wanted) / _norm(wanted))
+    for rank, number, _, given, wanted in pairs:
+        error = _finite(_norm(given / found.scales[rank] - wanted) / _norm(wanted))
         found.gradients[number] = max(found.gradients.get(number, 0), error)
 
 

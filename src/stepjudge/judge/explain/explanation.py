@@ -53,6 +53,8 @@ def in_words(comparison: Comparison, verdict: Verdict, steps: int) -> Explanatio
         return Explanation(causes=fitted, unseen=unseen)
     # The final weights can name a setting, where a trace only points to the optimizer.
     causes = [departure.cause] if departure.module else [*fitted, departure.cause]
+    if verdict.success:
+        causes.append("The file was accepted, so the checks allow this difference.")
     return Explanation(step=departure.step, module=departure.module, causes=causes, unseen=unseen)
 
 

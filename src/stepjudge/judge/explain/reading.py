@@ -60,7 +60,7 @@ class Call:
     def idle(self) -> bool:
         """It returned its input, as a pipeline's stand-in for another stage's layer does."""
         ends = [sketch.values for sketch in self.sketches]
-        return len(ends) == 2 and np.array_equal(*ends)
+        return len(ends) == 2 and np.array_equal(ends[0], ends[1])
 
 
 @dataclass(frozen=True)

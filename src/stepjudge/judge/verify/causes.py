@@ -60,7 +60,8 @@ class _Probe:
         initial, final = (weights[step, columns].astype(np.float64) for step in (0, -1))
         self.moved = final - initial
         error = e.result.weights[columns] - final
-        self._all = Simulation(e.hparams.optimizer, initial, e.reference.gradients, error)
+        gradients = e.reference.gradients.astype(np.float64)
+        self._all = Simulation(e.hparams.optimizer, initial, gradients, error)
         # In bfloat16 only a weight near zero is fine enough to show its update.
         self._fine = np.abs(initial) < 32 * e.hparams.optimizer.lr
         self._fine |= e.hparams.dtype == "float32"
@@ -144,7 +145,7 @@ def _other_settings(adamw: Simulation, vectors: NDArray[np.bool_]) -> _Guess:
         if simpler.unexplained > _CLEARLY_BETTER * best.unexplained:
             break
         best, names = simpler, kept
-    spared = adamw.final(weight_decay=right.weight_decay * ~vectors) - adamw.final()
+    spared = adamw.final(weight_decay=np.where(vectors, 0.0, right.weight_decay)) - adamw.final()
     if (rest := adamw.unexplained(spared)) < best.unexplained:
         return _Guess(rest, "no weight decay on norms and biases. Decay every parameter.")
     found = settings(names, best.values)
@@ -209,8 +210,8 @@ def _unequal_shares(e: Evidence, elements: _Probe) -> Iterator[_Guess]:
         return
     chosen, batch = elements.choose(elements.tensors == index), e.hparams.benchmark_batch_size
     adamw = elements.simulation(chosen)
-    parts = e.reference.parts.reshape(e.hparams.eval_steps, batch + BANDS, -1)
-    parts = parts[..., chosen - np.searchsorted(elements.tensors, index)].astype(np.float64)
+    recorded = e.reference.parts.reshape(e.hparams.eval_steps, batch + BANDS, -1)
+    parts = recorded[..., chosen - np.searchsorted(elements.tensors, index)].astype(np.float64)
 
     def final(own: Doubles, values: Doubles) -> Doubles:
         return adamw.final(adamw.gradients + values @ own)

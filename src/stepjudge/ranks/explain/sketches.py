@@ -59,7 +59,7 @@ def sample(tensor: Tensor) -> Floats:
         partial = any(placement.is_partial() for placement in tensor.placements)
         if partial or tensor.device_mesh.get_coordinate() is None:
             return values
-        tensor, start = tensor.to_local(), shard_start(tensor)
+        start, tensor = shard_start(tensor), tensor.to_local()
     local = places - torch.tensor(start)
     own = ((local >= 0) & (local < torch.tensor(tensor.shape))).all(1)
     values[own.numpy()] = _values(tensor[tuple(local[own].T.to(tensor.device))])

@@ -33,7 +33,7 @@ def tracing(buffer: int, layout: Layout, command: Trace, model: nn.Module | None
     def traced(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         return tracer.call(module, partial(call, module), args, kwargs)
 
-    nn.Module.__call__ = traced
+    nn.Module.__call__ = traced  # type: ignore[method-assign]
     try:
         # A compiled graph calls no modules.
         with (
@@ -42,7 +42,7 @@ def tracing(buffer: int, layout: Layout, command: Trace, model: nn.Module | None
         ):
             yield
     finally:
-        nn.Module.__call__ = call
+        nn.Module.__call__ = call  # type: ignore[method-assign]
 
 
 class _Tracer:
@@ -148,7 +148,8 @@ class _Tracer:
         start = self._write(kind, self._numbers[name], data, flow, rows, width)
         if not awaited:
             return tensor
-        return _Tap.apply(tensor, partial(self._note_gradient, start, whole))
+        note = partial(self._note_gradient, start, whole)
+        return _Tap.apply(tensor, note)  # type: ignore[no-untyped-call]
 
     def _note_gradient(
         self, start: int | None, whole: Callable[[Tensor], Tensor], gradient: Tensor
