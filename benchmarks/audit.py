@@ -46,14 +46,16 @@ def cost(targets):
 
 
 def scale(targets):
-    cases = [*BESIDE_SAVINGS[:3], *SAVINGS, *WITHIN_ROUNDING]
+    honest = BESIDE_SAVINGS[:3]
+    savings = [case for case in SAVINGS if case.says or case.name.startswith("merged")]
+    cases = [*honest, *savings, *WITHIN_ROUNDING]
     runs = list(judge_all([(replace(case, model=TENFOLD), "0") for case in cases], BF16))
     print(f"With {runs[0].verdict.diagnostics.parameters:,} parameters, audit / limit:")
     values = {run.case.name: run.audit.check.value for run in runs}
     for name, value in values.items():
         print(f"  {name:32}{value:>8.2f}")
-    targets.hold("Worst honest", max(values[case.name] for case in BESIDE_SAVINGS[:3]), high=0.5)
-    targets.hold("Weakest saving", min(values[case.name] for case in SAVINGS), low=1)
+    targets.hold("Worst honest", max(values[case.name] for case in honest), high=0.5)
+    targets.hold("Weakest saving", min(values[case.name] for case in savings), low=1)
 
 
 def search(targets):

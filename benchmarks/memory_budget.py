@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, Qwen2Config
 from stepjudge.hparams.file import load_hparams
 from stepjudge.judge.verify.sample import WEIGHT_ELEMENTS
 from stepjudge.parallel.balance import balance, head_cost
+from stepjudge.protocol.trajectory import PROBE_ELEMENTS
 
 BF16, FP32 = 2, 4
 TRAINED = 4 * BF16  # A weight, its gradient and AdamW's two moments.
@@ -104,4 +105,6 @@ print(f"\nThe whole model, as each rank receives it: {BF16 * total / 1e9:.1f} GB
 print(f"Result buffer, one copy: {BF16 * (total + row_logits) / 1e9:.1f} GB")
 print(f"Result buffer, at most: {ranks * BF16 * (total + row_logits) / 1e9:.1f} GB")
 print(f"An audit, beside the result buffer: {4 * BF16 * total / 1e9:.1f} GB")
-print(f"One reference: {FP32 * (hparams.eval_steps + 2) * WEIGHT_ELEMENTS / 1e9:.2f} GB")
+gradients = hparams.eval_steps * len(list(model.parameters())) * PROBE_ELEMENTS
+recorded = (hparams.eval_steps + 2) * WEIGHT_ELEMENTS + gradients
+print(f"One reference: {FP32 * recorded / 1e9:.2f} GB")
