@@ -21,7 +21,7 @@ from stepjudge.store.database import MIGRATIONS, open_database
 from stepjudge.store.history import recent_runs, record_run, verdict_of
 from stepjudge.store.models import Base, Code, Judging, LocalRun, Season, Submission
 from stepjudge.store.transactions import Store
-from stepjudge.validator.standings import crown_of
+from stepjudge.validator.crown import reign_of
 from tests.support import wait_for
 from tests.validator.scripted import ScriptedCompetition
 
@@ -122,7 +122,7 @@ def test_a_backup_taken_while_writing_restores_consistently(competition, new_dat
         subprocess.run(["pg_restore", "-d", url.replace("+psycopg", ""), copy], check=True)
     with open_database(url, tmp_path) as engine, pytest.MonkeyPatch.context() as patch:
         with Store(engine).reading() as session:
-            assert crown_of(session.get(Season, 1)).reign.score == 10
+            assert reign_of(session, session.get(Season, 1)).score == 10
         restored = ScriptedCompetition(Store(engine), patch)
         rows, judgings = restored.rows(Submission), restored.rows(Judging)
         assert [row.id for row in rows] == entered[: len(rows)] and len(rows) >= len(before)

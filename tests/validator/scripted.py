@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from itertools import count
+from unittest.mock import patch
 
 import pytest
 import sqlalchemy as sa
@@ -13,8 +14,8 @@ from stepjudge.contract.source import Source
 from stepjudge.contract.verdict import Check, Diagnostics, Verdict
 from stepjudge.fleet.evaluators.base import Host, Listed
 from stepjudge.judge.release import release_hash
-from stepjudge.store.models import utc_now
-from stepjudge.validator import admin, intake, miners
+from stepjudge.store.models import HostRecord, Judging, Submission, utc_now
+from stepjudge.validator import admin, claims, intake, miners
 from stepjudge.validator.daemon import Daemon
 from tests.support import hparams
 
@@ -64,6 +65,8 @@ class ScriptedHost(Host):
         if job.source.name.startswith("train"):
             self.checks.append(job)
             return self.check(job.hparams)
+        if verdict := self.competition.plays_itself(job_id):
+            return verdict
         self.job_ids.append(job_id)
         return self.competition.judge(job, on_phase)
 
@@ -83,6 +86,8 @@ class ScriptedCompetition:
         self.store = store
         self._local = ScriptedHost(self, "this machine")
         self.jobs = []
+        self.scripts_matches = False
+        """Otherwise title matches and audits play themselves, with each file at its score."""
         self.tokens = {}
         self._uids = {}
         self._script = []
@@ -112,7 +117,32 @@ class ScriptedCompetition:
         self.daemon.call_roll()
 
     def step(self, host=None):
-        return self.daemon.dispatchers[(host or self._local).address].step()
+        dispatcher = self.daemon.dispatchers[(host or self._local).address]
+        self._play_matches(dispatcher)
+        worked = dispatcher.step()
+        self._play_matches(dispatcher)
+        return worked
+
+    def _play_matches(self, dispatcher):
+        while not self.scripts_matches and self.overview().challenger_id:
+            # A host that has no run of the match must not take one from the queue instead.
+            with patch.object(claims, "_next_in_queue", return_value=None):
+                if dispatcher.retired.is_set() or not self._is_ready(dispatcher):
+                    return
+                if not dispatcher.step():
+                    return
+
+    def _is_ready(self, dispatcher):
+        with self.store.reading() as session:
+            idle = session.get(HostRecord, dispatcher.number).state == "idle"
+            return idle and claims.resume(session, dispatcher.number) is None
+
+    def plays_itself(self, job_id):
+        with self.store.reading() as session:
+            judging = session.scalars(sa.select(Judging).filter_by(job_id=job_id)).one()
+            if judging.title_match and not self.scripts_matches:
+                return scored(session.get(Submission, judging.submission).score)
+        return None
 
     def miner(self, name):
         if name not in self._uids:

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from stepjudge.api.submissions import entry_fields
 from stepjudge.contract.views import CurrentEvaluation, HostState, HostView
 from stepjudge.store.models import HostRecord, Judging, Submission
-from stepjudge.validator.queue import running
+from stepjudge.validator.judgings import running
 
 _REMEMBERED = timedelta(days=1)
 

@@ -10,8 +10,10 @@ from stepjudge.api.hosts import current_jobs, describe_hosts
 from stepjudge.api.submissions import entry_fields
 from stepjudge.contract import views
 from stepjudge.contract.views import REJECTED, RUNNING, WAITING, Status
-from stepjudge.store.models import Judging, Miner, Season, Submission
-from stepjudge.validator.standings import HEARTBEAT_SECONDS, crown_of, current_season, rules_of
+from stepjudge.store.models import Judging, Miner, Reign, Season, Submission
+from stepjudge.validator.crown import reign_of
+from stepjudge.validator.standings import HEARTBEAT_SECONDS, current_season, rules_of
+from stepjudge.validator.threshold import threshold_at
 
 _DAY = timedelta(days=1)
 
@@ -22,19 +24,16 @@ def _own(season: Season | None) -> sa.ColumnElement[bool]:
 
 def leaderboard(session: Session, limit: int, offset: int) -> list[views.LeaderboardEntry]:
     season = current_season(session)
-    if season is None or (reign := crown_of(season).reign) is None:
-        return []
-    first = [] if offset else [session.get_one(Submission, reign.number)]
-    rest = session.scalars(
-        sa.select(Submission)
-        .where(_own(season), Submission.ranked_score.is_not(None))
-        .where(Submission.number != reign.number)
-        .order_by(Submission.ranked_score.desc(), Submission.number)
-        .limit(limit - len(first))
-        .offset(max(0, offset - 1))
-    )
+    reign = reign_of(session, season) if season else None
+    ranked = sa.select(Submission).where(_own(season), Submission.ranked_score.is_not(None))
+    first, skipped = [], offset
+    if reign:
+        first, skipped = [] if offset else [reign.holder], max(0, offset - 1)
+        ranked = ranked.where(Submission.number != reign.submission)
+    by_score = ranked.order_by(Submission.ranked_score.desc(), Submission.number)
+    rest = session.scalars(by_score.limit(limit - len(first)).offset(skipped))
     return [
-        views.LeaderboardEntry(rank=rank, **entry_fields(submission))
+        views.LeaderboardEntry(rank=rank, crowned=submission in first, **entry_fields(submission))
         for rank, submission in enumerate([*first, *rest], offset + 1)
     ]
 
@@ -57,34 +56,37 @@ def overview(session: Session, now: datetime) -> views.Overview:
         active_miners=session.scalar(active) or 0,
         adaptive_threshold=threshold(session, now).decayed_threshold,
     )
-    crown = crown_of(season)
-    if reign := crown.reign:
-        holder = session.get_one(Submission, reign.number)
+    if reign := reign_of(session, season):
+        holder, score = reign.holder, reign.holder.ranked_score or 0.0
         figures.crown = views.Holder(
-            submission_id=holder.id,
-            miner_hotkey=holder.miner.name,
-            score=reign.score,
-            since=reign.since,
+            submission_id=holder.id, miner_hotkey=holder.miner.name, score=score, since=reign.since
         )
-        figures.current_top_score = reign.score
-        figures.mfu_to_beat = reign.score * (1 + figures.adaptive_threshold)
-        yesterday = [r for r in crown.reigns if r.since <= now - _DAY] or crown.reigns[:1]
-        figures.score_improvement_24h = 100 * (reign.score / yesterday[-1].score - 1)
-    if crown.pending_match:
-        figures.challenger_id = session.get_one(Submission, crown.pending_match.challenger).id
+        figures.current_top_score = score
+        figures.mfu_to_beat = score * (1 + figures.adaptive_threshold)
+        figures.score_improvement_24h = 100 * (score / _top_score(session, season, now - _DAY) - 1)
+    if season.challenger:
+        figures.challenger_id = session.get_one(Submission, season.challenger).id
     return figures
+
+
+def _top_score(session: Session, season: Season, time: datetime) -> float:
+    """The score of the holder at that time, or else of the first. Those now barred don't count."""
+    held = sa.select(Reign.score).join(Reign.holder).where(Reign.season == season.number)
+    held = held.where(Submission.ranked_score.is_not(None)).limit(1)
+    then = session.scalar(held.where(Reign.since <= time).order_by(Reign.id.desc()))
+    return then or session.scalars(held.order_by(Reign.id)).one()
 
 
 def threshold(session: Session, now: datetime) -> views.ThresholdStats:
     if (season := current_season(session)) is None:
         return views.ThresholdStats()
     rules = rules_of(season)
-    if (reign := crown_of(season).reign) is None:
+    if (reign := reign_of(session, season)) is None:
         base = rules.adaptive_threshold.base_threshold
         return views.ThresholdStats(current_threshold=base, decayed_threshold=base)
     return views.ThresholdStats(
-        current_threshold=reign.threshold,
-        decayed_threshold=reign.threshold_at(now, rules),
+        current_threshold=threshold_at(reign, reign.since, rules),
+        decayed_threshold=threshold_at(reign, now, rules),
         last_improvement=reign.gain,
         updated_at=reign.since,
     )

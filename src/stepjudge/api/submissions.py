@@ -10,8 +10,8 @@ from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.verdict import Verdict
 from stepjudge.contract.views import REJECTED, Status
 from stepjudge.store.models import Code, HostRecord, Judging, Submission
-from stepjudge.validator.queue import waiting
 from stepjudge.validator.scoring import public_error
+from stepjudge.validator.turns import position_of
 
 
 def entry_fields(submission: Submission) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def describe(session: Session, submission: Submission) -> views.SubmissionView:
         updated_at=submission.updated_at,
         error_code=submission.error_code,
         error_message=submission.error_message,
-        queue_position=_queue_position(session, submission),
+        queue_position=position_of(session, submission),
         phase=session.scalars(running).first(),
     )
 
@@ -67,6 +67,7 @@ def evaluations(
                 host=HostRecord.name_of(judging.host),
                 round=judging.round,
                 title_rerun=judging.title_match is not None,
+                audit=judging.audit,
             )
         )
     return found
@@ -102,12 +103,3 @@ def diagnose(session: Session, submission: Submission) -> views.Diagnosis:
 def _judged(submission: Submission) -> sa.Select[Judging]:
     own = sa.select(Judging).filter_by(submission=submission.number, state="done")
     return own.order_by(Judging.id)
-
-
-def _queue_position(session: Session, submission: Submission) -> int | None:
-    if submission.status != Status.PENDING or submission.disqualified is not None:
-        return None
-    ahead = waiting(submission.season).where(
-        Submission.status == Status.PENDING, Submission.queued_at <= submission.queued_at
-    )
-    return session.scalar(ahead.with_only_columns(sa.func.count(Submission.number)))

@@ -27,6 +27,25 @@ WAITING = (Status.PENDING, *RUNNING)
 REJECTED = (Status.FAILED_VALIDATION, Status.FAILED_EVALUATION)
 
 
+class ReignStart(StrEnum):
+    FIRST = "first"
+    """There was no holder to beat."""
+    MATCH = "match"
+    RESTORED = "restored"
+    SCORE = "score"
+    """Under the rules of schema 0002, by which a score alone could take the crown."""
+
+
+class ReignEnd(StrEnum):
+    BEATEN = "beaten"
+    REMOVED = "removed"
+    """The holder was held, disqualified or rejected."""
+    RETURNED = "returned"
+    """To a holder whose removal was undone."""
+    ANNULLED = "annulled"
+    """Its title match was played on a faulty host."""
+
+
 class Health(BaseModel):
     status: Literal["healthy"] = "healthy"
 
@@ -50,6 +69,7 @@ class Entry(BaseModel):
 class LeaderboardEntry(Entry):
     rank: int
     num_evaluations: int
+    crowned: bool = Field(False, description="Rank 1 has no crown until it has passed the audit.")
 
 
 class RecentEntry(Entry):
@@ -84,6 +104,7 @@ class Evaluation(BaseModel):
     host: str
     round: int = Field(description="1, and one more for each rejudging.")
     title_rerun: bool = Field(description="It decided the crown, and is no part of the score.")
+    audit: bool = Field(False, description="It was the last step of a title match.")
 
 
 class CodeView(BaseModel):
@@ -121,7 +142,7 @@ class Overview(BaseModel):
     total_submissions: int = 0
     active_miners: int = Field(0, description="Those who submitted in the last 24 hours.")
     crown: Holder | None = None
-    challenger_id: str | None = Field(None, description="It awaits a title match with the holder.")
+    challenger_id: str | None = Field(None, description="Its title match or audit is under way.")
     season: int | None = None
 
 

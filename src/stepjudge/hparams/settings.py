@@ -129,6 +129,21 @@ class AdaptiveThreshold(Settings):
     """Competition: the fraction of a raised threshold's excess that goes in each interval."""
     decay_interval_blocks: Count = 100
     """Competition: that interval."""
+    max_threshold: Positive | None = None
+    """Competition: the most that a large gain raises the threshold to."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.max_threshold is not None and self.max_threshold < self.base_threshold:
+            raise ValueError("max_threshold is below base_threshold")
+        return self
+
+
+class TitleMatchRules(Settings):
+    margin: Fraction = 0.03
+    """Competition: how far under the bar a score may be, and still earn a title match."""
+    max_pairs: Annotated[int, Field(ge=3, le=200)] = 20
+    """Competition: after so many pairs of runs with no clear answer, the holder keeps the crown."""
 
 
 class Review(Settings):
@@ -221,6 +236,7 @@ class Hparams(Settings):
     static_check: StaticCheck = Field(default_factory=StaticCheck)
     reference: Reference = Field(default_factory=Reference)
     adaptive_threshold: AdaptiveThreshold = Field(default_factory=AdaptiveThreshold)
+    title_match: TitleMatchRules = Field(default_factory=TitleMatchRules)
     review: Review = Field(default_factory=Review)
     storage: Storage = Field(default_factory=Storage)
 

@@ -13,7 +13,7 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from stepjudge.contract.errors import ErrorCode
 
-SCHEMA = "0002"
+SCHEMA = "0003"
 READ_ONLY = "stepjudge_read_only"
 """An execution option, for transactions that will not write."""
 _SCHEMA_LOCK = 0x5E9_5C4E

@@ -1,6 +1,7 @@
 """The tables. Every change to them needs a migration in migrations/versions."""
 
 from datetime import UTC, datetime
+from enum import StrEnum, auto
 from typing import Any
 
 from sqlalchemy import (
@@ -82,8 +83,8 @@ class Season(Base):
     """When a daemon last started on it."""
     heartbeat_at: Mapped[datetime | None] = mapped_column(UtcTime)
     submissions: Mapped[int] = mapped_column(default=0)
-    crown: Mapped[dict[str, Any]] = mapped_column(JSON, default=dict)
-    """Derived from the history whenever that changes, so that reading it costs nothing."""
+    challenger: Mapped[int | None]
+    """The submission whose title match is due."""
     standard: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     """What its hosts are held to."""
 
@@ -118,6 +119,8 @@ class Miner(Base):
     token_hash: Mapped[str | None] = mapped_column(String(64), unique=True)
     """None once revoked."""
     submitted_at: Mapped[datetime | None] = mapped_column(UtcTime)
+    turn: Mapped[int] = mapped_column(default=0)
+    """That of its latest file."""
 
 
 class Submission(Base):
@@ -125,6 +128,7 @@ class Submission(Base):
     __table_args__ = (
         UniqueConstraint("season", "tree_hash"),
         Index(None, "season", "ranked_score"),
+        Index(None, "season", "may_challenge"),
         Index(None, "season", "created_at"),
         Index(None, "season", "position"),
         Index(None, "season", "status", "queued_at"),
@@ -149,8 +153,9 @@ class Submission(Base):
     updated_at: Mapped[datetime] = mapped_column(UtcTime)
 
     status: Mapped[str] = mapped_column(String(20))
+    turn: Mapped[int] = mapped_column(default=0)
     queued_at: Mapped[datetime] = mapped_column(UtcTime)
-    """Its place in the queue, and the earliest time at which it may run."""
+    """Its place within that turn of the queue, and the earliest time at which it may run."""
     waited_seconds: Mapped[float | None] = mapped_column(Double)
     round: Mapped[int] = mapped_column(default=1)
     review: Mapped[dict[str, str] | None] = mapped_column(JSON(none_as_null=True))
@@ -166,9 +171,13 @@ class Submission(Base):
     scored_host: Mapped[int | None] = mapped_column(ForeignKey("hosts.id"))
     """Where the runs of its score took place. None if on several hosts."""
     held: Mapped[str | None] = mapped_column(Text)
+    released: Mapped[str | None] = mapped_column(Text)
+    """The reasons for holding it that the operator has dismissed."""
     disqualified: Mapped[str | None] = mapped_column(Text)
     ranked_score: Mapped[float | None] = mapped_column(Double)
     """The score, unless it is held or disqualified."""
+    may_challenge: Mapped[bool] = mapped_column(default=False)
+    """Its score has not been measured against the holder's yet."""
 
 
 class Reference(Base):
@@ -183,7 +192,10 @@ class Reference(Base):
 
 
 class Draw(Base):
-    """A secret that seeds the runs of submissions up to `horizon`, all received before it."""
+    """A secret that seeds the runs of submissions up to `horizon`, all received before it.
+
+    A title match's own has a horizon of 0.
+    """
 
     __tablename__ = "draws"
 
@@ -192,8 +204,18 @@ class Draw(Base):
     secret: Mapped[str] = mapped_column(String(32))
 
 
+class Stage(StrEnum):
+    PAIRS = auto()
+    AUDIT = auto()
+    WON = auto()
+    LOST = auto()
+
+
 class TitleMatch(Base):
-    """Runs in turns of a challenger and the crown's holder, as scored in these rounds."""
+    """Runs in turns of a challenger and the crown's holder, as scored in these rounds.
+
+    Where there was no holder, the challenger stands for both, and is only audited.
+    """
 
     __tablename__ = "duels"
 
@@ -203,10 +225,46 @@ class TitleMatch(Base):
     holder: Mapped[int] = mapped_column(ForeignKey("submissions.number"))
     holder_round: Mapped[int]
     host: Mapped[int] = mapped_column(ForeignKey("hosts.id"))
-    """All of it is played there. If that host is lost, a new match starts from nothing."""
+    """All its pairs are played there. If that host is lost, a new match starts from nothing."""
+    draw: Mapped[int | None]
+    stage: Mapped[str] = mapped_column(String(20))
     queued_at: Mapped[datetime] = mapped_column(UtcTime)
     challenger_score: Mapped[float | None] = mapped_column(Double)
     holder_score: Mapped[float | None] = mapped_column(Double)
+    gain: Mapped[float | None] = mapped_column(Double)
+
+
+class Reign(Base):
+    """One spell of a submission with the crown. Only its end is ever filled in."""
+
+    __tablename__ = "reigns"
+    __table_args__ = (Index(None, "season", "until"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    season: Mapped[int] = mapped_column(ForeignKey("seasons.number"))
+    submission: Mapped[int] = mapped_column(ForeignKey("submissions.number"))
+    holder: Mapped[Submission] = relationship(lazy="joined", innerjoin=True)
+    title_match: Mapped[int | None] = mapped_column("duel", ForeignKey("duels.id"))
+    score: Mapped[float] = mapped_column(Double)
+    gain: Mapped[float] = mapped_column(Double)
+    threshold: Mapped[float] = mapped_column(Double)
+    """All three as they were at its start."""
+    since: Mapped[datetime] = mapped_column(UtcTime)
+    until: Mapped[datetime | None] = mapped_column(UtcTime)
+    began_by: Mapped[str] = mapped_column(String(20))
+    ended_by: Mapped[str | None] = mapped_column(String(20))
+
+
+class Event(Base):
+    """One entry of the trail."""
+
+    __tablename__ = "events"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    at: Mapped[datetime] = mapped_column(UtcTime)
+    kind: Mapped[str] = mapped_column(String(40))
+    subject: Mapped[str] = mapped_column(Text)
+    details: Mapped[dict[str, Any]] = mapped_column(JSON)
 
 
 class Judging(Base):
@@ -226,6 +284,7 @@ class Judging(Base):
     draw: Mapped[int] = mapped_column(ForeignKey("draws.id"))
     run: Mapped[int]
     """Which of the draw's seeds it has."""
+    audit: Mapped[bool] = mapped_column(default=False)
     host: Mapped[int] = mapped_column(ForeignKey("hosts.id"))
     job_id: Mapped[str] = mapped_column(String(32))
     """What its host knows it by. Secret, since it fetches the verdict."""

@@ -12,6 +12,7 @@ from stepjudge.store.history import source_of
 from stepjudge.store.models import Submission, utc_now
 from stepjudge.validator.intake import tree_hash
 from stepjudge.validator.standings import current_season, update_standing
+from stepjudge.validator.turns import enqueue
 
 NO_REASON = "No reason was given."
 
@@ -37,7 +38,8 @@ def rejudge(session: Session, identity: str) -> None:
     submission.round += 1
     submission.status = Status.PENDING
     submission.error_code = submission.error_message = None
-    submission.queued_at = submission.updated_at = utc_now()
+    submission.updated_at = utc_now()
+    enqueue(session, submission, submission.updated_at)
 
 
 def _forbid_copies(session: Session, submission: Submission) -> None:
@@ -62,6 +64,7 @@ def release(session: Session, identity: str) -> None:
     submission = find_submission(session, identity)
     if submission.held is None:
         raise ErrorCode.invalid_option(f"{submission.id} is not held.")
+    submission.released = f"{submission.released or ''} {submission.held}".strip()
     submission.held = None
     update_standing(session, submission, utc_now())
 

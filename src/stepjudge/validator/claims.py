@@ -9,13 +9,13 @@ from sqlalchemy.orm import Session
 
 from stepjudge.contract.source import Source
 from stepjudge.contract.views import HostState, Status
+from stepjudge.protocol.messages import Mode
 from stepjudge.store.history import source_of
-from stepjudge.store.models import HostRecord, Judging, Reference, Season, Submission, TitleMatch
-from stepjudge.validator import scoring
-from stepjudge.validator.hosts.roster import OUT_OF_SERVICE
-from stepjudge.validator.queue import round_so_far, running, verdicts_of, waiting
+from stepjudge.store.models import HostRecord, Judging, Reference, Season, Submission
+from stepjudge.validator import scoring, title_matches
+from stepjudge.validator.judgings import round_so_far, running
 from stepjudge.validator.seeds import draw_for, seed_of
-from stepjudge.validator.standings import crown_of
+from stepjudge.validator.turns import ORDER, waiting
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Assignment:
     submission_id: str
     source: Source
     seed: str
+    mode: Mode
     needs_review: bool
 
 
@@ -35,14 +36,14 @@ def resume(session: Session, host: int) -> Assignment | None:
 
 
 def claim(session: Session, season: int, host: int, now: datetime) -> Assignment | None:
-    """Start a judging: a title match, or else the submission that has waited longest.
+    """Start a judging: a title match, or else the submission whose turn it is.
 
     A host has one judging at a time, and so has a submission.
     """
     free = _free_hosts(session, now)
     if host not in free:
         return None
-    judging = _next_in_match(session, session.get_one(Season, season), host, now)
+    judging = title_matches.next_run(session, session.get_one(Season, season), host, now)
     judging = judging or _next_in_queue(session, season, host, free, now)
     if judging is None:
         return None
@@ -71,9 +72,7 @@ def _next_in_queue(
         Submission.number.not_in(running().with_only_columns(Judging.submission)),
     )
     others = free - {host}
-    for submission in session.scalars(
-        due.order_by(Submission.queued_at, Submission.number).limit(len(free))
-    ).all():
+    for submission in session.scalars(due.order_by(*ORDER).limit(len(free))).all():
         draw = draw_for(session, submission.number)
         run = len(scoring.counted(round_so_far(session, submission)))
         same = {"draw": draw.id, "run": run, "replicas": submission.strategy["dp_size"]}
@@ -88,40 +87,6 @@ def _next_in_queue(
     return None
 
 
-def _next_in_match(session: Session, season: Season, host: int, now: datetime) -> Judging | None:
-    if (pairing := crown_of(season).pending_match) is None:
-        return None
-    rivals = Judging.submission.in_((pairing.challenger, pairing.holder))
-    if session.scalars(running().where(rivals)).first():
-        return None
-    latest = sa.select(TitleMatch).filter_by(**pairing._asdict()).order_by(TitleMatch.id.desc())
-    match = session.scalars(latest).first()
-    if match is None or (match.host != host and _is_stranded(session, match)):
-        match = TitleMatch(**pairing._asdict(), host=host, queued_at=now)
-        session.add(match)
-        session.flush()
-    if match.host != host or match.queued_at > now:
-        return None
-    played = len(scoring.counted(verdicts_of(session, Judging.title_match == match.id)))
-    # Holder, challenger, challenger, holder: a drift of the host favours neither.
-    number = match.challenger if played % 4 in (1, 2) else match.holder
-    return Judging(
-        submission=number,
-        round=session.get_one(Submission, number).scored_round,
-        title_match=match.id,
-        draw=draw_for(session, match.challenger).id,
-        run=played // 2,
-    )
-
-
-def _is_stranded(session: Session, match: TitleMatch) -> bool:
-    """Its host is lost, or passes its checks and yet keeps failing at this."""
-    verdicts = verdicts_of(session, Judging.title_match == match.id)
-    faults = len(verdicts) - len(scoring.counted(verdicts))
-    host = session.get_one(HostRecord, match.host)
-    return faults > scoring.HOST_RETRIES or host.state in OUT_OF_SERVICE
-
-
 def _assignment(session: Session, judging: Judging) -> Assignment:
     submission = session.get_one(Submission, judging.submission)
     return Assignment(
@@ -130,5 +95,6 @@ def _assignment(session: Session, judging: Judging) -> Assignment:
         submission.id,
         source_of(session, submission),
         seed_of(session, judging),
+        "audit" if judging.audit else "score",
         needs_review=judging.title_match is None and submission.review is None,
     )

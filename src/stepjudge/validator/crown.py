@@ -1,98 +1,153 @@
-"""Who holds the crown: one pure function of a season's history."""
+"""The crown, as recorded events. A reign that has begun is never worked out anew."""
 
-from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
 
+from stepjudge.contract.views import WAITING, ReignEnd, ReignStart
 from stepjudge.hparams.settings import Hparams
+from stepjudge.store.models import Reign, Season, Stage, Submission, TitleMatch
+from stepjudge.validator import trail
+from stepjudge.validator.threshold import earns_challenge, threshold_at
 
 
-class Contender(NamedTuple):
-    number: int
-    round: int
-    score: float
-    spread: float | None
-    """Its runs' range, as a share of its score. None if one run leaves that unknown."""
-    received: datetime
-    host: int | None
-    """Where it was scored. None if on several hosts."""
+def reign_of(session: Session, season: Season) -> Reign | None:
+    return session.scalars(sa.select(Reign).filter_by(season=season.number, until=None)).first()
 
 
-class Pairing(NamedTuple):
-    challenger: int
-    challenger_round: int
-    holder: int
-    holder_round: int
+def pairing_of(challenger: Submission, reign: Reign | None) -> dict[str, int]:
+    """What identifies a title match. With no holder to beat, the challenger stands for both."""
+    holder = reign.holder if reign else challenger
+    return {
+        "challenger": challenger.number,
+        "challenger_round": challenger.scored_round,
+        "holder": holder.number,
+        "holder_round": holder.scored_round,
+    }
 
 
-class Reign(BaseModel):
-    number: int
-    score: float
-    since: datetime
-    gain: float
-    threshold: float
-
-    def threshold_at(self, time: datetime, rules: Hparams) -> float:
-        adaptive = rules.adaptive_threshold
-        blocks = max(0.0, (time - self.since).total_seconds()) / rules.block_time
-        left: float = (1 - adaptive.decay_percent) ** (blocks / adaptive.decay_interval_blocks)
-        return adaptive.base_threshold + (self.threshold - adaptive.base_threshold) * left
+def latest_match(session: Session, pairing: dict[str, int]) -> TitleMatch | None:
+    matches = sa.select(TitleMatch).filter_by(**pairing).order_by(TitleMatch.id.desc())
+    return session.scalars(matches).first()
 
 
-class Crown(BaseModel):
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+def settle(session: Session, season: Season, rules: Hparams, now: datetime) -> None:
+    """Act on what is decided, and name the next challenger.
 
-    reigns: list[Reign] = []
-    pending_match: Pairing | None = Field(None, alias="contest")
-    """A title match that must be played before the crown can move again."""
-
-    @property
-    def reign(self) -> Reign | None:
-        return self.reigns[-1] if self.reigns else None
-
-
-def decide_crown(
-    history: Iterable[Contender], results: Mapping[Pairing, tuple[float, float]], rules: Hparams
-) -> Crown:
-    """`history` is in the order of receipt, so a place in the queue never decides a crown.
-
-    `results` has the challenger's and the holder's scores in each title match that was played.
+    Files challenge in the order of receipt, so a place in the queue never decides a crown.
     """
-    base = rules.adaptive_threshold.base_threshold
-    reigns: list[Reign] = []
-    holder = None
-    for entry in history:
-        gain = 0.0
-        if holder is not None:
-            factor = 1 + reigns[-1].threshold_at(entry.received, rules)
-            if entry.score <= holder.score * factor:
-                continue
-            if entry.score <= holder.score * factor * (1 + _noise(entry, holder, rules)):
-                pairing = Pairing(entry.number, entry.round, holder.number, holder.round)
-                if pairing not in results:
-                    return Crown(reigns=reigns, pending_match=pairing)
-                challenged, defended = results[pairing]
-                if challenged <= defended * factor:
-                    continue
-            gain = entry.score / holder.score - 1
-        holder = entry
-        reigns.append(
-            Reign(
-                number=entry.number,
-                score=entry.score,
-                since=entry.received,
-                gain=gain,
-                threshold=max(base, gain),
-            )
-        )
-    return Crown(reigns=reigns)
+    reign = reign_of(session, season)
+    if reign and reign.holder.ranked_score is None:
+        reign = hand_back(session, reign, ReignEnd.REMOVED, rules, now)
+    season.challenger = None
+    due = sa.select(Submission).filter_by(season=season.number, may_challenge=True)
+    ranked = due.where(Submission.ranked_score.is_not(None)).order_by(Submission.number)
+    for entry in session.scalars(ranked).all():
+        if _has_claim(entry, reign, rules):
+            match = latest_match(session, pairing_of(entry, reign))
+            if match is None or match.stage not in (Stage.WON, Stage.LOST):
+                if match or not _follows_unjudged(session, entry):
+                    season.challenger = entry.number
+                return
+            if match.stage == Stage.WON:
+                reign = _crown(session, entry, reign, match, rules, now)
+        entry.may_challenge = False
 
 
-def _noise(a: Contender, b: Contender, rules: Hparams) -> float:
-    if a.spread is None or b.spread is None:
-        return float("inf")
-    # One host may be as far above the standard as the other is below it.
-    hosts = 0 if a.host is not None and a.host == b.host else 2 * rules.host_tolerance
-    return a.spread + b.spread + hosts
+def hand_back(
+    session: Session, reign: Reign, why: ReignEnd, rules: Hparams, now: datetime
+) -> Reign | None:
+    """To the latest earlier holder that still competes."""
+    _end(session, reign, why, now)
+    earlier = (
+        sa.select(Reign)
+        .join(Submission, Reign.submission == Submission.number)
+        .where(Reign.season == reign.season, Reign.ended_by != ReignEnd.ANNULLED)
+        .where(Reign.submission != reign.submission, Submission.ranked_score.is_not(None))
+    )
+    former = session.scalars(earlier.order_by(Reign.id.desc())).first()
+    reopen_challenges(session, reign.season, after=former.submission if former else 0)
+    return _restore(session, former, rules, now) if former else None
+
+
+def reinstate(session: Session, entry: Submission, rules: Hparams, now: datetime) -> None:
+    """A holder that was removed and competes again gets the crown back, unless it is outdone."""
+    own = sa.select(Reign).filter_by(season=entry.season, submission=entry.number)
+    former = session.scalars(own.order_by(Reign.id.desc())).first()
+    if former is None or former.ended_by != ReignEnd.REMOVED or not entry.ranked_score:
+        return
+    if reign := reign_of(session, session.get_one(Season, entry.season)):
+        bar = entry.ranked_score * (1 + rules.adaptive_threshold.base_threshold)
+        if (reign.holder.ranked_score or 0) > bar:
+            return
+        _end(session, reign, ReignEnd.RETURNED, now)
+    reopen_challenges(session, entry.season, after=entry.number)
+    _restore(session, former, rules, now)
+
+
+def reopen_challenges(session: Session, season: int, after: int) -> None:
+    """These were measured against a holder or a score that no longer stands."""
+    later = Submission.season == season, Submission.number > after, Submission.score.is_not(None)
+    session.execute(sa.update(Submission).where(*later).values(may_challenge=True))
+
+
+def _has_claim(entry: Submission, reign: Reign | None, rules: Hparams) -> bool:
+    if not entry.ranked_score or reign is None:
+        return bool(entry.ranked_score)
+    threshold = threshold_at(reign, entry.created_at, rules)
+    return entry is not reign.holder and earns_challenge(
+        entry.ranked_score, reign.holder.ranked_score or 0, threshold, rules
+    )
+
+
+def _follows_unjudged(session: Session, entry: Submission) -> bool:
+    earlier = sa.select(Submission.number).where(
+        Submission.season == entry.season,
+        Submission.status.in_(WAITING),
+        Submission.number < entry.number,
+        Submission.score.is_(None),
+        Submission.disqualified.is_(None),
+    )
+    return session.scalars(earlier.limit(1)).first() is not None
+
+
+def _crown(
+    session: Session,
+    entry: Submission,
+    beaten: Reign | None,
+    match: TitleMatch,
+    rules: Hparams,
+    now: datetime,
+) -> Reign:
+    if beaten:
+        _end(session, beaten, ReignEnd.BEATEN, now)
+    gain = match.gain or 0.0
+    reign = Reign(
+        began_by=ReignStart.MATCH if beaten else ReignStart.FIRST,
+        title_match=match.id,
+        gain=gain,
+        threshold=max(rules.adaptive_threshold.base_threshold, gain),
+    )
+    return _begin(session, reign, entry, now)
+
+
+def _restore(session: Session, former: Reign, rules: Hparams, now: datetime) -> Reign:
+    """Its threshold has gone on decaying meanwhile."""
+    threshold = threshold_at(former, now, rules)
+    reign = Reign(began_by=ReignStart.RESTORED, gain=former.gain, threshold=threshold)
+    return _begin(session, reign, former.holder, now)
+
+
+def _begin(session: Session, reign: Reign, holder: Submission, now: datetime) -> Reign:
+    reign.season, reign.holder, reign.since = holder.season, holder, now
+    reign.score = holder.ranked_score or 0.0
+    session.add(reign)
+    facts = {"miner": holder.miner.name, "score": reign.score, "began_by": reign.began_by}
+    trail.record(session, "crown", holder.id, now, **facts)
+    return reign
+
+
+def _end(session: Session, reign: Reign, why: ReignEnd, now: datetime) -> None:
+    reign.until, reign.ended_by = now, why
+    trail.record(session, "crown_lost", reign.holder.id, now, ended_by=why)

@@ -20,6 +20,7 @@ from stepjudge.store.history import keep_code
 from stepjudge.store.models import Miner, Season, Submission, utc_now
 from stepjudge.store.transactions import Store
 from stepjudge.validator.standings import current_season, rules_of
+from stepjudge.validator.turns import enqueue
 
 # A hostile file can cost seconds and a gigabyte to check, and a timed run may share this host.
 _ONE_CHECK_AT_A_TIME = threading.Lock()
@@ -51,8 +52,8 @@ def receive(store: Store, miner_uid: int, source: Source) -> str:
             status=Status.PENDING,
             created_at=now,
             updated_at=now,
-            queued_at=now,
         )
+        enqueue(session, submission, now)
         session.add(submission)
     return submission.id
 

@@ -1,30 +1,23 @@
 """The queue, and what a run's verdict changes in it. Each function is one transaction's work."""
 
 import json
+import re
 from collections.abc import Iterable
-from datetime import datetime, timedelta
-from statistics import median_low
+from datetime import datetime
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from stepjudge.contract.errors import ErrorCode, Kind, kind_of
 from stepjudge.contract.verdict import Verdict
-from stepjudge.contract.views import RUNNING, WAITING, Status
-from stepjudge.hparams.settings import Hparams
+from stepjudge.contract.views import RUNNING, Status
 from stepjudge.store.models import Judging, Reference, Season, Submission, TitleMatch
-from stepjudge.validator import scoring
-from stepjudge.validator.standings import rules_of, update_crown, update_standing
+from stepjudge.validator import scoring, title_matches
+from stepjudge.validator.judgings import in_round, round_so_far, running
+from stepjudge.validator.standings import rules_of, update_standing
+from stepjudge.validator.turns import enqueue
 
 LOST = Verdict().failed(ErrorCode.host_lost("The host was lost before it gave a verdict."))
-
-
-def waiting(season: int) -> sa.Select[Submission]:
-    return sa.select(Submission).where(
-        Submission.season == season,
-        Submission.status.in_(WAITING),
-        Submission.disqualified.is_(None),
-    )
 
 
 def set_phase(session: Session, judging_id: int, phase: str) -> None:
@@ -59,18 +52,18 @@ def report(session: Session, judging_id: int, verdict: Verdict, now: datetime) -
         session.merge(held)
     if verdict.success and verdict.diagnostics.flags:
         _hold(session, submission, " ".join(verdict.diagnostics.flags), now)
-    if judging.title_match is None:
-        verdicts = round_so_far(session, submission)
-        if outcome := scoring.decide(verdicts, rules):
-            _conclude(session, submission, outcome, now)
-        elif not scoring.counted([verdict]):
-            submission.status = Status.PENDING
-            submission.queued_at = now + _back_off(verdicts, rules)
-    elif scoring.rejects(verdict) and kind_of(verdict.error_code) is not Kind.TOO_SLOW:
-        # A slow spell of the host can lose a title match, but only wrong work takes a score away.
+    # A slow spell of the host can lose a title match, but only wrong work takes a score away.
+    wrong = scoring.rejects(verdict) and kind_of(verdict.error_code) is not Kind.TOO_SLOW
+    if wrong and (judging.title_match is not None or judging.round != submission.round):
         _conclude(session, submission, scoring.Outcome(Status.FAILED_EVALUATION, verdict), now)
-    else:
-        _advance(session, judging.title_match, season, verdict, now)
+    elif judging.title_match is not None:
+        match = session.get_one(TitleMatch, judging.title_match)
+        title_matches.advance(session, match, season, verdict, now)
+    elif outcome := scoring.decide(verdicts := round_so_far(session, submission), rules):
+        _conclude(session, submission, outcome, now)
+    elif not scoring.counted([verdict]):
+        submission.status = Status.PENDING
+        submission.queued_at = now + scoring.back_off(verdicts, rules)
     return True
 
 
@@ -90,38 +83,19 @@ def give_up(session: Session, now: datetime, *, keep_place: bool, host: int | No
         judging.state, judging.ended_at = "given_up", now
         submission = session.get_one(Submission, judging.submission)
         if judging.title_match is None and not keep_place:
-            submission.queued_at = now
+            enqueue(session, submission, now)
     idle = Submission.number.not_in(running().with_only_columns(Judging.submission))
     left = sa.select(Submission).where(Submission.status.in_(RUNNING), idle)
     for submission in session.scalars(left):
         submission.status, submission.updated_at = Status.PENDING, now
 
 
-def running() -> sa.Select[Judging]:
-    return sa.select(Judging).filter_by(state="running")
-
-
-def verdicts_of(session: Session, *conditions: sa.ColumnElement[bool]) -> list[Verdict]:
-    query = sa.select(Judging.verdict).where(Judging.state == "done", *conditions)
-    return [Verdict.model_validate(row) for row in session.scalars(query.order_by(Judging.id))]
-
-
-def round_so_far(session: Session, submission: Submission) -> list[Verdict]:
-    return verdicts_of(session, *_round(submission))
-
-
-def _round(submission: Submission) -> tuple[sa.ColumnElement[bool], ...]:
-    own = (Judging.submission == submission.number, Judging.round == submission.round)
-    return *own, Judging.title_match.is_(None)
-
-
-def _back_off(verdicts: list[Verdict], rules: Hparams) -> timedelta:
-    faults = min(len(verdicts) - len(scoring.counted(verdicts)), scoring.HOST_RETRIES)
-    return timedelta(seconds=rules.retry_seconds * 4 ** (faults - 1))
-
-
 def _hold(session: Session, submission: Submission, reason: str, now: datetime) -> None:
-    if reason not in (submission.held or ""):
+    """A reason that the operator has seen is not news, whatever its figures."""
+    seen, news = (
+        re.sub(r"[\d,.]", "", text) for text in (f"{submission.held} {submission.released}", reason)
+    )
+    if news not in seen:
         submission.held = f"{submission.held or ''} {reason}".strip()
         update_standing(session, submission, now)
 
@@ -135,6 +109,7 @@ def _conclude(
         submission.status = outcome.status
         submission.score, submission.spread = outcome.score, outcome.spread
         submission.scored_round, submission.scored_runs = submission.round, outcome.runs
+        submission.may_challenge = outcome.score is not None
         submission.scored_host = _sole_host(session, submission)
         submission.error_code = outcome.cause.error_code if outcome.cause else None
         submission.error_message = scoring.public_error(outcome.cause) if outcome.cause else None
@@ -144,23 +119,7 @@ def _conclude(
 
 
 def _sole_host(session: Session, submission: Submission) -> int | None:
-    runs = session.scalars(sa.select(Judging).where(Judging.state == "done", *_round(submission)))
+    done = sa.select(Judging).where(Judging.state == "done", *in_round(submission))
+    runs = session.scalars(done)
     hosts = {run.host for run in runs if run.verdict and run.verdict["success"]}
     return hosts.pop() if len(hosts) == 1 else None
-
-
-def _advance(session: Session, number: int, season: Season, last: Verdict, now: datetime) -> None:
-    match, in_match = session.get_one(TitleMatch, number), Judging.title_match == number
-    rules = rules_of(season)
-    verdicts = verdicts_of(session, in_match)
-    if not scoring.counted([last]):
-        # It is retried for as long as it takes: neither side may lose by the host's fault.
-        match.queued_at = now + _back_off(verdicts, rules)
-    elif len(scoring.counted(verdicts)) >= 2 * rules.evaluation_runs:
-
-        def score(rival: int) -> float:
-            runs = verdicts_of(session, in_match, Judging.submission == rival)
-            return median_low([run.mfu for run in runs if run.success] or [0.0])
-
-        match.challenger_score, match.holder_score = score(match.challenger), score(match.holder)
-        update_crown(session, season)

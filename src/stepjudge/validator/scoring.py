@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from statistics import median_low
 
-from stepjudge.contract.errors import Owner, kind_of
+from stepjudge.contract.errors import ErrorCode, Owner, kind_of
 from stepjudge.contract.verdict import Verdict
 from stepjudge.contract.views import Status
 from stepjudge.hparams.settings import Hparams
@@ -40,14 +41,23 @@ def decide(verdicts: Sequence[Verdict], rules: Hparams) -> Outcome | None:
         return Outcome(Status.FAILED_EVALUATION if started else Status.FAILED_VALIDATION, wrong)
     if len(verdicts) - len(runs) > HOST_RETRIES:
         return Outcome(Status.ERROR, verdicts[-1])
-    if len(runs) < rules.evaluation_runs:
+    # A timeout holds a host too long to repeat, so the runs that are left count as crashes.
+    missing = max(0, rules.evaluation_runs - len(runs))
+    if missing and not any(run.error_code == ErrorCode.timeout for run in runs):
         return None
     scores = [run.mfu for run in runs if run.success]
-    if not scores or len(scores) / len(runs) < rules.min_success_rate:
+    crashes = len(runs) + missing - len(scores)
+    if not scores or len(scores) / (len(scores) + crashes) < rules.min_success_rate:
         return Outcome(Status.FAILED_EVALUATION, next(run for run in runs if not run.success))
-    score = median_low(scores)
-    spread = (max(scores) - min(scores)) / score if len(scores) > 1 else None
+    score = median_low([0.0] * crashes + scores)  # Or a file would crash whenever it is slow.
+    spread = (max(scores) - min(scores)) / min(scores) if len(scores) > 1 else None
     return Outcome(Status.FINISHED, None, score, spread, len(scores))
+
+
+def back_off(verdicts: Sequence[Verdict], rules: Hparams) -> timedelta:
+    """The wait after the host's latest fault among these."""
+    faults = min(len(verdicts) - len(counted(verdicts)), HOST_RETRIES)
+    return timedelta(seconds=rules.retry_seconds * 4 ** (faults - 1))
 
 
 def public_error(verdict: Verdict) -> str | None:

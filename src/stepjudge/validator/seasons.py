@@ -26,7 +26,7 @@ def open_season(session: Session, key: str, hparams: Hparams, now: datetime) -> 
             submission.status = Status.FINISHED  # A rejudging can't finish. Its score stands.
         else:
             _move(session, submission, season)
-    update_crown(session, season)
+    update_crown(session, season, now)
     return season
 
 

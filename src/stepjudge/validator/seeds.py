@@ -13,12 +13,21 @@ from stepjudge.store.models import Draw, Judging, Submission
 
 
 def draw_for(session: Session, submission_number: int) -> Draw:
-    draw = session.scalars(sa.select(Draw).order_by(Draw.id.desc()).limit(1)).first()
+    shared = sa.select(Draw).where(Draw.horizon > 0)
+    draw = session.scalars(shared.order_by(Draw.id.desc()).limit(1)).first()
     return draw if draw and draw.horizon >= submission_number else draw_anew(session)
 
 
 def draw_anew(session: Session) -> Draw:
-    horizon = session.scalar(sa.select(sa.func.max(Submission.number))) or 0
+    return _draw(session, session.scalar(sa.select(sa.func.max(Submission.number))) or 0)
+
+
+def draw_apart(session: Session) -> Draw:
+    """For one title match, and nothing else."""
+    return _draw(session, 0)
+
+
+def _draw(session: Session, horizon: int) -> Draw:
     session.add(draw := Draw(horizon=horizon, secret=secrets.token_hex(16)))
     session.flush()
     return draw

@@ -138,7 +138,8 @@ class Dispatcher:
             store.insist(
                 lambda session: queue.record_review(session, work.judging, review, utc_now())
             )
-        job = Job(work.source, context.hparams, work.seed, str(context.standard.sandbox))
+        sandbox = str(context.standard.sandbox)
+        job = Job(work.source, context.hparams, work.seed, sandbox, work.mode)
         try:
             verdict = self.host.evaluate(work.job_id, job, on_phase)
         except Failure as failure:

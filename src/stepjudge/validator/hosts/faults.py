@@ -10,11 +10,9 @@ from sqlalchemy.orm import Session
 from stepjudge.contract.errors import ConfigError, Kind, Owner, kind_of
 from stepjudge.contract.verdict import Verdict
 from stepjudge.contract.views import WAITING, Status
-from stepjudge.store.models import HostRecord, Judging, Season, Submission, TitleMatch
-from stepjudge.validator import admin, scoring
-from stepjudge.validator.crown import Pairing
+from stepjudge.store.models import HostRecord, Judging, Submission, TitleMatch
+from stepjudge.validator import admin, scoring, title_matches
 from stepjudge.validator.seeds import draw_anew
-from stepjudge.validator.standings import update_crown
 
 _STREAK = 3
 
@@ -52,9 +50,7 @@ def rejudge_failed(session: Session, host: int, now: datetime, *, miscomputes: b
             continue
         submission = session.get_one(Submission, judging.submission)
         if judging.title_match is not None and mishap:
-            _replay(
-                session, session.get_one(TitleMatch, judging.title_match), submission.season, now
-            )
+            title_matches.replay(session, session.get_one(TitleMatch, judging.title_match), now)
         elif submission.round == judging.round and _restart(session, submission, verdict):
             requeued.append(submission.id)
     return requeued
@@ -70,15 +66,6 @@ def _restart(session: Session, submission: Submission, verdict: Verdict) -> bool
             admin.rejudge(session, submission.id)
             return True
     return False
-
-
-def _replay(session: Session, match: TitleMatch, season: int, now: datetime) -> None:
-    """The new one is on a host that is out, so any other takes it over."""
-    pairing = {field: getattr(match, field) for field in Pairing._fields}
-    if session.scalar(sa.select(sa.func.max(TitleMatch.id)).filter_by(**pairing)) == match.id:
-        match.challenger_score = match.holder_score = None
-        session.add(TitleMatch(**pairing, host=match.host, queued_at=now))
-        update_crown(session, session.get_one(Season, season))
 
 
 def _unchecked(session: Session, host: int) -> Iterator[tuple[Judging, Verdict]]:

@@ -1,0 +1,100 @@
+"""Reigns as records, title matches with an audit, miners' turns and the trail of events."""
+
+from datetime import UTC, datetime
+from itertools import zip_longest
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0003"
+down_revision = "0002"
+
+
+def _required(name: str, *kind: Any, **options: Any) -> sa.Column[Any]:
+    return sa.Column(name, *kind, nullable=False, **options)
+
+
+def _table(name: str) -> sa.Table:
+    return sa.Table(name, sa.MetaData(), autoload_with=op.get_bind())
+
+
+def upgrade() -> None:
+    _add_reigns()
+    _record_past_reigns()
+    op.drop_column("seasons", "crown")
+    _add_turns()
+    _add_events()
+
+
+def _add_reigns() -> None:
+    op.create_table(
+        "reigns",
+        sa.Column("id", sa.Integer, primary_key=True),
+        _required("season", sa.Integer, sa.ForeignKey("seasons.number")),
+        _required("submission", sa.Integer, sa.ForeignKey("submissions.number")),
+        sa.Column("duel", sa.Integer, sa.ForeignKey("duels.id")),
+        _required("score", sa.Double),
+        _required("gain", sa.Double),
+        _required("threshold", sa.Double),
+        _required("since", sa.DateTime),
+        sa.Column("until", sa.DateTime),
+        _required("began_by", sa.String(20)),
+        sa.Column("ended_by", sa.String(20)),
+    )
+    op.create_index("ix_reigns_season_until", "reigns", ["season", "until"])
+    op.add_column("seasons", sa.Column("challenger", sa.Integer))
+    op.add_column("submissions", _required("may_challenge", sa.Boolean, server_default=sa.false()))
+    op.add_column("submissions", sa.Column("released", sa.Text))
+    op.create_index(
+        "ix_submissions_season_may_challenge", "submissions", ["season", "may_challenge"]
+    )
+    op.add_column("duels", _required("stage", sa.String(20), server_default="pairs"))
+    op.add_column("duels", sa.Column("draw", sa.Integer))
+    op.add_column("duels", sa.Column("gain", sa.Double))
+    op.add_column("judgings", _required("audit", sa.Boolean, server_default=sa.false()))
+
+
+def _record_past_reigns() -> None:
+    """Each season had its reigns, and the title match that was due, as one JSON value."""
+    run = op.get_bind().execute
+    seasons, submissions, duels, reigns = map(_table, ("seasons", "submissions", "duels", "reigns"))
+    run(duels.update().where(duels.c.challenger_score.is_not(None)).values(stage="lost"))
+    for season, crown in run(sa.select(seasons.c.number, seasons.c.crown)).all():
+        past = crown.get("reigns", [])
+        for reign, heir in zip_longest(past, past[1:]):
+            figures = {name: reign[name] for name in ("score", "gain", "threshold")}
+            end = {"until": _time(heir["since"]), "ended_by": "beaten"} if heir else {}
+            start = {"since": _time(reign["since"]), "began_by": "score"}
+            run(
+                reigns.insert().values(
+                    season=season, submission=reign["number"], **figures, **start, **end
+                )
+            )
+        own = submissions.update().filter_by(season=season).where(submissions.c.score.is_not(None))
+        # What was held or disqualified has not been measured against the holder yet.
+        run(own.where(submissions.c.ranked_score.is_(None)).values(may_challenge=True))
+        if contest := crown.get("contest"):
+            run(seasons.update().filter_by(number=season).values(challenger=contest[0]))
+            run(own.where(submissions.c.number >= contest[0]).values(may_challenge=True))
+
+
+def _time(text: str) -> datetime:
+    return datetime.fromisoformat(text).astimezone(UTC).replace(tzinfo=None)
+
+
+def _add_turns() -> None:
+    """What waits keeps its order, all in one turn."""
+    for table in ("miners", "submissions"):
+        op.add_column(table, _required("turn", sa.Integer, server_default="0"))
+
+
+def _add_events() -> None:
+    op.create_table(
+        "events",
+        sa.Column("id", sa.Integer, primary_key=True),
+        _required("at", sa.DateTime),
+        _required("kind", sa.String(40)),
+        _required("subject", sa.Text),
+        _required("details", sa.JSON),
+    )
