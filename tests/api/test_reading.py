@@ -71,7 +71,7 @@ def test_the_figures_are_those_of_the_history(get, competition, ids):
         [1, "bob", 2, 60, 2],
         [2, "cy", 3, 65, 2],
         [3, "ada", 1, 50, 2],
-        [4, "dee", 4, 25, 1],
+        [4, "dee", 4, 0, 1],
     ]
     assert datetime.fromisoformat(board[0]["created_at"]).utcoffset() == timedelta(0)
     assert column(get("/api/stats/history"), "mfu") == [50, 60, 65, 65]
@@ -80,9 +80,9 @@ def test_the_figures_are_those_of_the_history(get, competition, ids):
     assert column(recent, "status")[:3] == ["pending", "failed_evaluation", "finished"]
     assert column(recent, "error")[:2] == [None, "weight_mismatch: The weights never moved."]
     counts = "queued_count running_count finished_count failed_count"
-    assert pick(get("/api/stats/queue"), f"{counts} pending_count avg_score") == [1, 0, 4, 1, 1, 50]
+    assert pick(get("/api/stats/queue"), f"{counts} pending_count avg_score") == [1, 0, 4, 1, 1, 43.75]
     validator = get("/api/stats/validator")
-    assert pick(validator, f"{counts} evaluations_completed_1h") == [1, 0, 4, 1, 7]
+    assert pick(validator, f"{counts} evaluations_completed_1h") == [1, 0, 4, 1, 14]
     assert pick(validator, "status current_evaluation success_rate") == ["idle", None, "80.0%"]
 
     competition.pass_time(12_000)

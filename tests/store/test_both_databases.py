@@ -127,7 +127,7 @@ def test_a_backup_taken_while_writing_restores_consistently(competition, new_dat
         rows, judgings = restored.rows(Submission), restored.rows(Judging)
         assert [row.id for row in rows] == entered[: len(rows)] and len(rows) >= len(before)
         assert restored.overview().total_submissions == len(rows) == len(restored.rows(Code))
-        done = sum(judging.state == "done" for judging in judgings)
+        done = sum(judging.state == "done" and not judging.title_match for judging in judgings)
         assert done // 2 == sum(row.status == "finished" for row in rows)
         restored.submit("bob", f"{restored.rows(Code)[0].text}NEW = 1")
         restored.play(*[10] * (2 * len(rows) + 2 - done))

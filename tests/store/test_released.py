@@ -7,10 +7,12 @@ from datetime import datetime
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 from fastapi.testclient import TestClient
 
 from stepjudge.api.app import create_app
 from stepjudge.store.database import open_database
+from stepjudge.store.models import Reign
 from stepjudge.store.transactions import Store
 from stepjudge.validator import claims, queue
 from stepjudge.validator.standings import current_season, update_crown
@@ -54,20 +56,26 @@ def test_the_board_the_history_the_crown_and_every_submission_are_the_same(relea
     assert known_part(history, RELEASED["history"]) == RELEASED["history"]
 
 
-def test_the_crown_that_is_worked_out_anew_is_the_stored_one(released):
+def test_the_past_reigns_are_recorded_and_a_restart_changes_none(released):
     with released.writing() as session:
-        season = current_season(session)
-        stored = season.crown
-        update_crown(session, season)
-        assert season.crown == stored and len(stored["reigns"]) == 2
+        update_crown(session, current_season(session), NOW)
+        reigns = session.scalars(sa.select(Reign).order_by(Reign.id)).all()
+    assert [(r.season, r.submission, r.score) for r in reigns] == [
+        (1, 1, 30),
+        (2, 2, 50),
+        (2, 3, 52),
+    ]
+    assert [r.until for r in reigns] == [None, reigns[2].since, None]
     assert_same_answers(released)
 
 
 def test_a_title_match_that_was_half_played_goes_on(released):
     client = TestClient(create_app(released))
     challenger = client.get("/api/stats/overview").json()["challenger_id"]
-    for mfu in (45, 40):
+    for mfu in (45, 40, *[40, 45, 45, 40] * 3):
         with released.writing() as session:
             work = claims.claim(session, current_season(session).number, 1, NOW)
-            queue.report(session, work.judging, scored(mfu), NOW)
+            queue.report(session, work.judging, scored(45 if work.mode == "audit" else mfu), NOW)
+        if work.mode == "audit":
+            break
     assert client.get("/leaderboard").json()[0]["submission_id"] == challenger

@@ -185,6 +185,9 @@ class ScriptedCompetition:
         with self.store.reading() as session:
             return submissions.diagnose(session, admin.find_submission(session, identity))
 
+    def own_runs(self, identity):
+        return [run for run in self.view(identity).runs if not run.title_rerun]
+
     def overview(self):
         with self.store.reading() as session:
             return statistics.overview(session, self.now())

@@ -60,7 +60,7 @@ def test_a_rejudging_keeps_the_old_runs_and_their_score_until_it_ends(competitio
     assert competition.ranking() == ["ada", "bob"]
     competition.play(30)
     assert competition.ranking() == ["bob", "ada"]
-    runs = [(run.round, run.verdict.mfu) for run in competition.view(ada).runs]
+    runs = [(run.round, run.verdict.mfu) for run in competition.own_runs(ada)]
     assert runs == [(1, 50), (1, 50), (2, 30), (2, 30)]
 
 
@@ -85,20 +85,18 @@ def test_rejudging_after_an_error_never_lets_one_file_in_twice(competition, admi
         competition.submit("thief", code("mine"))
 
 
-def test_disqualifying_recomputes_the_crown_and_can_be_undone(competition, admin):
+def test_disqualifying_hands_the_crown_back_and_can_be_undone(competition, admin):
     competition.enter("ada", 50, 50)
     cheat = competition.enter("cheat", 80, 80)
     competition.enter("bob", 55, 55)
     before = competition.overview().crown
     admin("disqualify", cheat, "--reason", "It went around the link.")
-    assert competition.ranking() == ["bob", "ada"]
+    assert competition.idle() and competition.ranking() == ["bob", "ada"]
     assert competition.overview().adaptive_threshold == pytest.approx(0.1, abs=0.005)
     assert competition.view(cheat).disqualified_because == "It went around the link."
     admin("disqualify", cheat, "--undo")
-    assert (competition.ranking(), competition.overview().crown) == (
-        ["cheat", "bob", "ada"],
-        before,
-    )
+    assert competition.ranking() == ["cheat", "bob", "ada"] and competition.idle()
+    assert competition.overview().crown.submission_id == before.submission_id
 
 
 def test_a_submission_disqualified_between_runs_waits_until_that_is_undone(competition, admin):
@@ -118,7 +116,7 @@ def test_a_flag_holds_an_entry_and_a_release_restores_its_place_in_history(compe
     assert (competition.view(ada).status, competition.ranking()) == ("finished", ["copier"])
     assert admin("held") == f"{ada}  ada  900 MB went over NVLink.\n"
     admin("release", ada)
-    assert competition.ranking() == ["ada", "copier"]
+    assert competition.idle() and competition.ranking() == ["ada", "copier"]
     assert admin("held") == "Nothing is held.\n"
 
 

@@ -1,15 +1,18 @@
 """From verdicts to scores, on both databases."""
 
 import re
+from itertools import product
 
 import pytest
+import sqlalchemy as sa
 from sqlalchemy.exc import OperationalError
 
 from stepjudge.contract.errors import SubmissionError
 from stepjudge.contract.verdict import Verdict
 from stepjudge.store import transactions
-from stepjudge.store.models import Judging
-from stepjudge.validator import claims, queue
+from stepjudge.store.models import Judging, Submission
+from stepjudge.validator import claims, queue, scoring
+from tests.support import hparams
 from tests.validator.scripted import code, crashed, host_fault, scored, wrong
 
 REFUSED = Verdict().failed(SubmissionError("policy_violation", "The policy has changed."))
@@ -20,8 +23,11 @@ REFUSED = Verdict().failed(SubmissionError("policy_violation", "The policy has c
     [
         (4, 0.3, [40, 10, 30, 20], ("finished", 20, None)),
         (3, 0.3, [30, 10, 20], ("finished", 20, None)),
-        (4, 0.5, [crashed(), 30, crashed("timeout"), 20], ("finished", 20, None)),
-        (3, 0.5, [30, crashed("timeout"), crashed()], ("failed_evaluation", None, "timeout")),
+        (4, 0.5, [40, 30, crashed(), 20], ("finished", 20, None)),
+        (2, 0.3, [crashed(), 50], ("finished", 0, None)),
+        (3, 0.5, [30, crashed("deadlock"), crashed()], ("failed_evaluation", None, "deadlock")),
+        (2, 0.3, [crashed("timeout")], ("failed_evaluation", None, "timeout")),
+        (3, 0.5, [30, crashed("timeout")], ("failed_evaluation", None, "timeout")),
         (2, 0, [crashed(), crashed()], ("failed_evaluation", None, "execution_failed")),
         (4, 0, [30, 30, wrong()], ("failed_evaluation", None, "weight_mismatch")),
         (2, 0, [crashed("missing_logits")], ("failed_evaluation", None, "missing_logits")),
@@ -34,7 +40,43 @@ def test_the_score_is_the_low_median_and_only_crashes_are_excused(
     competition.open(evaluation_runs=runs, min_success_rate=rate)
     view = competition.view(competition.enter("ada", *verdicts))
     assert (view.status, view.final_score, view.error_code) == outcome
-    assert competition.ranking() == (["ada"] if view.final_score else [])
+    assert competition.ranking() == (["ada"] if view.status == "finished" else [])
+    assert competition.idle()
+
+
+@pytest.mark.parametrize("runs", [1, 2, 3, 4, 5])
+def test_crashing_never_raises_a_score(runs):
+    rules = hparams(evaluation_runs=runs, min_success_rate=0)
+
+    def score(mfus):
+        return scoring.decide([scored(m) if m else crashed() for m in mfus], rules).score or 0
+
+    for mfus in product([0, 40, 50], repeat=runs):
+        assert all(score([*mfus[:n], 0, *mfus[n + 1 :]]) <= score(mfus) for n in range(runs))
+
+
+def test_miners_take_turns(competition):
+    competition.open(evaluation_runs=1)
+    files = [competition.submit(name) for name in ("ada", "ada", "ada", "ada", "bob", "bob")]
+    assert [competition.view(identity).queue_position for identity in files] == [1, 3, 5, 6, 2, 4]
+    order = competition.play(10, 10, 10)
+    for _ in range(2):  # However they keep the queue fed, the others get their turns.
+        competition.submit("cy"), competition.submit("dee")
+        order += competition.play(10, 10)
+    order += competition.play(10, 10, 10)
+    assert " ".join(order) == "ada bob ada bob cy dee ada cy dee ada"
+
+
+def test_a_wrong_result_counts_although_its_round_was_restarted_meanwhile(competition):
+    identity = competition.submit("ada")
+
+    def restarted():
+        competition.write(lambda session: session.execute(sa.update(Submission).values(round=2)))
+        return wrong()
+
+    competition.play(restarted)
+    view = competition.view(identity)
+    assert (view.status, view.error_code) == ("failed_evaluation", "weight_mismatch")
     assert competition.idle()
 
 
@@ -71,9 +113,9 @@ def test_a_backlog_shares_seeds_and_a_later_file_gets_new_ones(competition):
         competition.submit("early")
     competition.play(10)
     competition.submit("late")
-    assert competition.play(*[10] * 21)[-3:] == ["early", "late", "late"]
+    assert competition.play(*[10] * 21)[:4] == ["early", "late", "late", "early"]
     seeds = [job.seed for job in competition.jobs]
-    assert seeds[:20] == seeds[:2] * 10
+    assert seeds[2:] == seeds[2:4] * 10
     assert len(set(seeds)) == 4
     assert all(re.fullmatch("[0-9a-f]{32}", seed) for seed in seeds)
 
@@ -96,8 +138,8 @@ def test_one_judging_runs_at_a_time_and_a_late_or_second_report_is_ignored(compe
     assert report(again, scored(20))
     assert not report(again, wrong())
     competition.play(30)
-    assert [run.verdict.mfu for run in competition.view(identity).runs] == [20, 30]
-    assert [row.state for row in competition.rows(Judging)] == ["given_up", "done", "done"]
+    assert [run.verdict.mfu for run in competition.own_runs(identity)] == [20, 30]
+    assert [row.state for row in competition.rows(Judging)][:3] == ["given_up", "done", "done"]
 
 
 @pytest.mark.parametrize(("error", "places"), [(KeyboardInterrupt, [1, 2]), (ValueError, [2, 1])])

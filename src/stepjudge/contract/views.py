@@ -41,7 +41,7 @@ class ReignEnd(StrEnum):
     REMOVED = "removed"
     """The holder was held, disqualified or rejected."""
     RETURNED = "returned"
-    """To a holder whose removal was undone."""
+    """To an earlier file, whose hold or disqualification was undone."""
     ANNULLED = "annulled"
     """Its title match was played on a faulty host."""
 

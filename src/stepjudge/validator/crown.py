@@ -16,9 +16,9 @@ def reign_of(session: Session, season: Season) -> Reign | None:
     return session.scalars(sa.select(Reign).filter_by(season=season.number, until=None)).first()
 
 
-def pairing_of(challenger: Submission, reign: Reign | None) -> dict[str, int]:
+def pairing_of(challenger: Submission, reign: Reign | None, rules: Hparams) -> dict[str, int]:
     """What identifies a title match. With no holder to beat, the challenger stands for both."""
-    holder = reign.holder if reign else challenger
+    holder = challenger if reign is None or _came_first(challenger, reign, rules) else reign.holder
     return {
         "challenger": challenger.number,
         "challenger_round": challenger.scored_round,
@@ -43,9 +43,9 @@ def settle(session: Session, season: Season, rules: Hparams, now: datetime) -> N
     season.challenger = None
     due = sa.select(Submission).filter_by(season=season.number, may_challenge=True)
     ranked = due.where(Submission.ranked_score.is_not(None)).order_by(Submission.number)
-    for entry in session.scalars(ranked).all():
+    while entry := session.scalars(ranked.limit(1)).first():
         if _has_claim(entry, reign, rules):
-            match = latest_match(session, pairing_of(entry, reign))
+            match = latest_match(session, pairing_of(entry, reign, rules))
             if match is None or match.stage not in (Stage.WON, Stage.LOST):
                 if match or not _follows_unjudged(session, entry):
                     season.challenger = entry.number
@@ -78,8 +78,7 @@ def reinstate(session: Session, entry: Submission, rules: Hparams, now: datetime
     if former is None or former.ended_by != ReignEnd.REMOVED or not entry.ranked_score:
         return
     if reign := reign_of(session, session.get_one(Season, entry.season)):
-        bar = entry.ranked_score * (1 + rules.adaptive_threshold.base_threshold)
-        if (reign.holder.ranked_score or 0) > bar:
+        if _outdoes(reign.holder, entry, rules):
             return
         _end(session, reign, ReignEnd.RETURNED, now)
     reopen_challenges(session, entry.season, after=entry.number)
@@ -95,10 +94,23 @@ def reopen_challenges(session: Session, season: int, after: int) -> None:
 def _has_claim(entry: Submission, reign: Reign | None, rules: Hparams) -> bool:
     if not entry.ranked_score or reign is None:
         return bool(entry.ranked_score)
+    if _came_first(entry, reign, rules):
+        return True
     threshold = threshold_at(reign, entry.created_at, rules)
     return entry is not reign.holder and earns_challenge(
         entry.ranked_score, reign.holder.ranked_score or 0, threshold, rules
     )
+
+
+def _came_first(entry: Submission, reign: Reign, rules: Hparams) -> bool:
+    """It was barred when the holder came, which may be a copy of it."""
+    earlier = entry.number < reign.submission and entry.scored_round == 1
+    return earlier and not _outdoes(reign.holder, entry, rules)
+
+
+def _outdoes(one: Submission, other: Submission, rules: Hparams) -> bool:
+    factor = 1 + rules.adaptive_threshold.base_threshold
+    return (one.ranked_score or 0) > (other.ranked_score or 0) * factor
 
 
 def _follows_unjudged(session: Session, entry: Submission) -> bool:
@@ -115,13 +127,16 @@ def _follows_unjudged(session: Session, entry: Submission) -> bool:
 def _crown(
     session: Session,
     entry: Submission,
-    beaten: Reign | None,
+    before: Reign | None,
     match: TitleMatch,
     rules: Hparams,
     now: datetime,
 ) -> Reign:
-    if beaten:
-        _end(session, beaten, ReignEnd.BEATEN, now)
+    beaten = match.holder != match.challenger
+    if before:
+        _end(session, before, ReignEnd.BEATEN if beaten else ReignEnd.RETURNED, now)
+        if not beaten:
+            reopen_challenges(session, entry.season, after=entry.number)
     gain = match.gain or 0.0
     reign = Reign(
         began_by=ReignStart.MATCH if beaten else ReignStart.FIRST,

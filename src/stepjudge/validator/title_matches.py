@@ -25,7 +25,7 @@ def next_run(session: Session, season: Season, host: int, now: datetime) -> Judg
     if season.challenger is None:
         return None
     challenger = session.get_one(Submission, season.challenger)
-    pairing = crown.pairing_of(challenger, crown.reign_of(session, season))
+    pairing = crown.pairing_of(challenger, crown.reign_of(session, season), rules_of(season))
     rivals = Judging.submission.in_((pairing["challenger"], pairing["holder"]))
     if session.scalars(running().where(rivals)).first():
         return None

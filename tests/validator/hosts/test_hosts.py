@@ -151,7 +151,8 @@ def test_a_host_that_rejects_everyone_is_checked_and_if_unfit_its_rejections_are
         competition.play(10, 10, on=fleet[1])
         assert competition.view(files["ada"]).final_score == 10
         # The references of the old seeds may be as wrong as the host that cached them.
-        assert len(competition.rows(Draw)) == len(files) + ("cy" in requeued)
+        shared = [draw for draw in competition.rows(Draw) if draw.horizon]
+        assert len(shared) == len(files) + ("cy" in requeued)
 
 
 @sqlite_only
@@ -169,13 +170,16 @@ def test_a_crash_on_an_unfit_host_does_not_count_in_a_round_that_goes_on(competi
 def test_a_title_match_that_an_unfit_host_spoiled_is_played_again(competition, fleet, unfit):
     first, second = fleet
     competition.enter("holder", 50, 50, on=first)
+    competition.scripts_matches = True
     competition.enter("rival", 60, 60, on=second)
-    competition.play(50, 60, 50, crashed(), on=first)
+    competition.play(50, 40, crashed(), on=first)
+    assert states(competition)[0] == "checking"
+    competition.play(crashed(), on=first)  # The host has passed one check.
     assert competition.ranking() == ["holder", "rival"] and states(competition)[0] == "checking"
     first.known = {"seconds": 40} if unfit else {}
     assert competition.idle(first)
     if unfit:
-        competition.play(50, 60, 60, 50, on=second)
+        competition.play(50, 60, 60, 50, 50, 60, 60, on=second)
     assert competition.idle(second) and competition.ranking()[0] == ("rival" if unfit else "holder")
 
 
@@ -220,7 +224,7 @@ def test_whatever_a_host_raises_is_its_own_fault_and_tells_no_address(competitio
     assert competition.idle(fleet[0]) and states(competition) == ["offline", "idle"]
     competition.play(10, 10, on=fleet[1])
     view = competition.view(ada)
-    assert [run.verdict.fault for run in view.runs] == ["host", None, None]
+    assert [run.verdict.fault for run in competition.own_runs(ada)] == ["host", None, None]
     assert view.final_score == 10
     assert "secret" not in view.model_dump_json() + str(competition.hosts())
     fleet[0].trouble = None
@@ -240,7 +244,7 @@ def test_a_host_that_leaves_in_mid_run_cannot_report_later(competition, fleet):
     assert states(competition) == ["offline", "idle"]
     competition.pass_time(30)
     competition.play(10, 10, on=second)
-    assert [run.verdict.mfu for run in competition.view(ada).runs] == [0, 10, 10]
+    assert [run.verdict.mfu for run in competition.own_runs(ada)] == [0, 10, 10]
     competition.pass_time(86_400)
     assert states(competition) == ["idle"]
 
@@ -332,7 +336,8 @@ def test_the_hosts_of_a_cluster_that_is_away_at_a_restart_are_offline(competitio
 def test_a_title_match_stays_on_one_host_and_starts_anew_if_that_is_lost(competition, fleet):
     first, second = fleet
     competition.enter("holder", 50, 50, on=first)
-    competition.enter("rival", 60, 60, on=second)  # Clear on one host, and in doubt between two.
+    competition.scripts_matches = True
+    competition.enter("rival", 60, 60, on=second)
     assert competition.play(10, on=first) == ["holder"] and competition.idle(second)
     assert competition.play(50, on=first) == ["rival"]
     first.trouble = GONE
@@ -345,6 +350,7 @@ def test_a_title_match_stays_on_one_host_and_starts_anew_if_that_is_lost(competi
 def test_a_title_match_leaves_a_host_that_keeps_failing_at_it(competition, fleet):
     first, second = fleet
     competition.enter("holder", 50, 50, on=first)
+    competition.scripts_matches = True
     competition.enter("rival", 60, 60, on=second)
     competition.play(host_fault(), on=first)
     for _ in range(3):
@@ -352,13 +358,20 @@ def test_a_title_match_leaves_a_host_that_keeps_failing_at_it(competition, fleet
         assert competition.idle(second)
         competition.play(host_fault(), on=first)
     assert competition.play(50, 60, 60, 50, on=second) == ["holder", "rival", "rival", "holder"]
+    competition.play(50, 60, 60, on=second)
     assert competition.ranking() == ["rival", "holder"]
 
 
-def test_a_clear_win_on_the_same_host_needs_no_title_match(competition, fleet):
-    competition.enter("holder", 50, 50, on=fleet[1])
-    competition.enter("rival", 60, 60, on=fleet[1])
-    assert competition.ranking() == ["rival", "holder"]
+@sqlite_only
+def test_an_audit_moves_to_another_host_without_the_pairs(competition, fleet):
+    first, second = fleet
+    competition.enter("holder", 50, 50, on=first)
+    competition.scripts_matches = True
+    competition.enter("rival", 60, 60, on=first)
+    competition.play(50, 60, 60, 50, 50, 60, on=first)
+    first.trouble = GONE
+    assert competition.idle(first) and competition.play(60, on=second) == ["rival"]
+    assert (competition.jobs[-1].mode, competition.ranking()[0]) == ("audit", "rival")
 
 
 @sqlite_only
