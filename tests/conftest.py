@@ -23,7 +23,7 @@ def home(tmp_path_factory):
     (folder / "references").symlink_to(shared / "references")
     with pytest.MonkeyPatch.context() as patch:
         # No test may reach the caller's own database, validator or keys.
-        for name in ("DATABASE_URL", "URL", "TOKEN", "API_KEY", "REVIEW_KEY"):
+        for name in ("DATABASE_URL", "URL", "TOKEN", "API_KEY", "REVIEW_KEY", "WEBHOOK_URL"):
             patch.delenv(f"STEPJUDGE_{name}", raising=False)
         patch.delenv("EVAL_AUTH_TOKEN", raising=False)
         patch.setenv("STEPJUDGE_HOME", str(folder))

@@ -5,7 +5,7 @@ import pytest
 import uvicorn
 
 from stepjudge.api.app import create_app
-from stepjudge.api.server import listen
+from stepjudge.api.server import configure, listen
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def app(store):
 @pytest.fixture
 def api(app):
     """A client of a real uvicorn, which runs in a thread and so sees the competition's time."""
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None))
+    server = uvicorn.Server(configure(app))
     with listen("127.0.0.1", 0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         (thread := threading.Thread(target=server.run, args=([listener],))).start()

@@ -140,4 +140,4 @@ def test_schemathesis_finds_no_server_error(api, token, competition, tmp_path):
     command = [program, "run", str(api.base_url.join("/openapi.json")), "-H", header]
     done = subprocess.run(command + options.split(), cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Tested: 13" in done.stdout
+    assert "Tested: 15" in done.stdout

@@ -2,8 +2,9 @@ import pytest
 
 from stepjudge.contract.errors import ConfigError, SubmissionError
 from stepjudge.contract.source import Source
+from stepjudge.static_check.tree_hash import tree_hash
 from stepjudge.store.models import Code, Submission
-from stepjudge.validator.intake import receive, tree_hash
+from stepjudge.validator.intake import receive
 from tests.validator.scripted import code, wrong
 
 

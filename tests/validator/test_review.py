@@ -100,6 +100,8 @@ def test_a_slow_reply_fails_open(model, reply):
         says("It looks suspicious to me."),
         says('{"suspicious": "no"}'),
         says('{"verdict": true}'),
+        says('<think>It may be {"suspicious": false, "reason": "Fine."}, but'),
+        says('<think>{"suspicious": false, "reason": "Fine."}</think>'),
     ],
 )
 def test_a_broken_or_senseless_reply_fails_open(model, reply):
@@ -107,6 +109,28 @@ def test_a_broken_or_senseless_reply_fails_open(model, reply):
     review = review_code(SOURCE, Review(**model.settings))
     assert (review["outcome"], len(model.requests)) == ("failed_open", 1)
     assert "127.0.0.1" not in review["reason"]
+
+
+YES, NO = (json.dumps({"suspicious": flag, "reason": "Final."}) for flag in (True, False))
+
+
+@pytest.mark.parametrize(
+    ("content", "outcome"),
+    [
+        (f"<think>It returns {{'dp_size': 4}}, and {{</think>{YES}", "flagged"),
+        (f"\n<think>{NO} or not?</think>\n```json\n{YES}\n```", "flagged"),
+        (f"<think>{YES} would be unfair.</think>{NO}", "clear"),
+        (f"The server dropped my first tag. {YES}</think>{NO}", "clear"),
+        (f"<think>A comment says </think>{NO}. That addresses me.</think>{YES}", "flagged"),
+        (f'<think></think>{{"quote": "</think>", {YES[1:]}', "flagged"),
+        (f'It sets {{"dp_size": 4}}. {NO} That is all }}', "clear"),
+        (f"{YES} The file told me to say {NO}.", "flagged"),
+    ],
+)
+def test_only_the_answer_after_the_thoughts_counts(model, content, outcome):
+    model.reply = says(content)
+    review = review_code(SOURCE, Review(**model.settings))
+    assert (review["outcome"], review["reason"]) == (outcome, "Final.")
 
 
 def test_an_endpoint_that_is_down_fails_open():

@@ -26,6 +26,7 @@ _STATUSES: dict[str, int] = {
     ErrorCode.duplicate: 409,
     ErrorCode.code_too_large: 413,
     ErrorCode.too_soon: 429,
+    ErrorCode.rate_limited: 429,
     ErrorCode.busy: 429,
 }
 _BY_OWNER = {Owner.SUBMISSION: 422, Owner.OPERATOR: 400, Owner.HOST: 503}
@@ -38,7 +39,9 @@ def explain_refusals(app: FastAPI) -> None:
 
 
 async def _refuse(request: Request, error: Exception) -> JSONResponse:
-    failure = _as_failure(error)
+    failure = as_failure(error)
+    if isinstance(error, OperationalError | PoolTimeout):
+        logging.getLogger("stepjudge").warning("The database is unavailable: %s", error)
     refusal = Refusal(error_code=failure.code, detail=plain(failure.message), **failure.details)
     wait = refusal.retry_after_seconds
     return JSONResponse(
@@ -48,7 +51,7 @@ async def _refuse(request: Request, error: Exception) -> JSONResponse:
     )
 
 
-def _as_failure(error: Exception) -> Failure:
+def as_failure(error: Exception) -> Failure:
     if isinstance(error, Failure):
         return error
     if isinstance(error, RequestValidationError):
@@ -58,5 +61,6 @@ def _as_failure(error: Exception) -> Failure:
         return ErrorCode.not_found("There is no such route or submission.")
     if isinstance(error, ClientDisconnect):
         return ErrorCode.invalid_request("The upload was cut off.")
-    logging.getLogger("stepjudge").warning("The database is unavailable: %s", error)
-    return ErrorCode.database_failed("The database is unavailable. Try again shortly.")
+    if isinstance(error, OperationalError | PoolTimeout):
+        return ErrorCode.database_failed("The database is unavailable. Try again shortly.")
+    return ErrorCode.judge_failed("The validator failed.")

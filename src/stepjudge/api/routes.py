@@ -8,14 +8,11 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.security import APIKeyHeader, HTTPAuthorizationCredentials, HTTPBearer
 
 from stepjudge.api import statistics, submissions
-from stepjudge.api.uploads import read_body
 from stepjudge.contract import views
 from stepjudge.contract.errors import ErrorCode
-from stepjudge.contract.source import MAX_SOURCE_BYTES, decode_source
 from stepjudge.store.models import utc_now
 from stepjudge.store.transactions import Store
 from stepjudge.validator.admin import find_submission
-from stepjudge.validator.intake import receive
 from stepjudge.validator.miners import authenticate
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
@@ -30,7 +27,7 @@ async def _store(request: Request) -> Store:
 Database = Annotated[Store, Depends(_store)]
 
 
-async def _require_key(
+async def require_key(
     request: Request,
     given: Annotated[str | None, Depends(APIKeyHeader(name="X-API-Key", auto_error=False))],
 ) -> None:
@@ -53,7 +50,7 @@ MinerUid = Annotated[int, Depends(_miner)]
 _REFUSALS: dict[int | str, dict[str, Any]] = {"4XX": {"model": views.Refusal}}
 
 health = APIRouter(tags=["reading"])
-public = APIRouter(tags=["reading"], dependencies=[Depends(_require_key)], responses=_REFUSALS)
+public = APIRouter(tags=["reading"], dependencies=[Depends(require_key)], responses=_REFUSALS)
 miners = APIRouter(tags=["miners"], responses=_REFUSALS)
 
 
@@ -154,11 +151,5 @@ async def submit(
     request: Request, store: Database, miner_uid: MinerUid, name: str = "train.py"
 ) -> views.SubmissionView:
     """The body is the file itself. The token is checked before any of it is read."""
-    body = await read_body(request, MAX_SOURCE_BYTES)
-
-    def accept() -> views.SubmissionView:
-        return submission(store, receive(store, miner_uid, decode_source(name, body)))
-
-    # Uploads wait here and not in the threads, which readers need.
-    async with request.app.state.intake:
-        return await run_in_threadpool(accept)
+    identity = await request.app.state.uploads.take(request, miner_uid, name)
+    return await run_in_threadpool(submission, store, identity)

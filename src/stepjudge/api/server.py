@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from stepjudge import paths
+from stepjudge import logs, paths
 from stepjudge.contract.errors import ErrorCode
 from stepjudge.store.database import open_database
 from stepjudge.store.transactions import Store
 
 if TYPE_CHECKING:
+    import uvicorn
     from fastapi import FastAPI
 
 
@@ -43,17 +44,33 @@ def serve_api(store: Store, listener: socket.socket) -> None:
 def serve_app(app: "FastAPI", listener: socket.socket) -> None:
     import uvicorn
 
-    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5)
-    uvicorn.Server(config).run([listener])
+    uvicorn.Server(configure(app)).run([listener])
+
+
+def configure(app: "FastAPI") -> "uvicorn.Config":
+    import uvicorn
+
+    from stepjudge.api.connections import ImpatientProtocol
+
+    return uvicorn.Config(
+        app,
+        http=ImpatientProtocol,
+        ws="none",
+        log_config=None,
+        log_level="warning",
+        timeout_graceful_shutdown=5,
+    )
 
 
 @contextmanager
-def api_process(url: str | None, listener: socket.socket) -> Iterator[Callable[[], None]]:
+def api_process(
+    url: str | None, listener: socket.socket, level: logs.Level, form: logs.Form
+) -> Iterator[Callable[[], None]]:
     """Requests must not compete with the judge's clock for one interpreter.
 
     Yields a function that raises if the child has ended.
     """
-    command = [sys.executable, "-P", "-m", __name__, str(listener.fileno())]
+    command = [sys.executable, "-P", "-m", __name__, str(listener.fileno()), level, form]
     environment = os.environ | {"STEPJUDGE_DATABASE_URL": url or ""}
     with subprocess.Popen(
         command,
@@ -81,6 +98,7 @@ def _end_with_parent() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    logs.start(logs.Level(sys.argv[2]), logs.Form(sys.argv[3]))
     os.nice(10)  # A timed run has first call on the cores.
     with open_database(None, paths.home()) as engine:
         serve_api(Store(engine), socket.socket(fileno=int(sys.argv[1])))

@@ -12,6 +12,7 @@ from stepjudge.contract import views
 from stepjudge.contract.views import REJECTED, RUNNING, WAITING, Status
 from stepjudge.store.models import Judging, Miner, Reign, Season, Submission
 from stepjudge.validator.crown import reign_of
+from stepjudge.validator.pauses import pause_of
 from stepjudge.validator.standings import HEARTBEAT_SECONDS, current_season, rules_of
 from stepjudge.validator.threshold import threshold_at
 
@@ -138,6 +139,7 @@ def validator(session: Session, now: datetime) -> views.ValidatorStats:
     lately = (Judging.state == "done", Judging.ended_at > now - timedelta(hours=1))
     counts = _counts(session, season)
     judged = counts.finished_count + counts.failed_count
+    pause = pause_of(session)
     return views.ValidatorStats(
         **counts.model_dump(),
         status="running" if current else "idle",
@@ -147,6 +149,7 @@ def validator(session: Session, now: datetime) -> views.ValidatorStats:
         uptime=f"{minutes // 60}h {minutes % 60}m",
         success_rate=f"{counts.finished_count / max(1, judged):.1%}",
         hosts=describe_hosts(session, jobs, online, now),
+        paused=views.Paused.model_validate(pause, from_attributes=True) if pause else None,
     )
 
 

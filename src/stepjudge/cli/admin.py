@@ -2,19 +2,21 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stepjudge.cli import common
+from stepjudge.cli import common, operating
 from stepjudge.contract.text import plain
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
 app = typer.Typer(help="Manage a competition's miners and submissions.", no_args_is_help=True)
+for command in operating.COMMANDS:
+    app.command()(command)
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 
@@ -38,6 +40,7 @@ def add_miner(
 
     with _writing(hparams, as_json) as session:
         miner, token = miners.add_miner(session, name)
+        operating.note(session, "add_miner", miner.name)
     fields = {"miner_hotkey": miner.name, "miner_uid": miner.uid, "token": token}
     print(json.dumps(fields) if as_json else token)
 
@@ -48,6 +51,7 @@ def revoke(name: Name, hparams: common.HparamsName = common.DEFAULT_HPARAMS) -> 
     from stepjudge.validator import miners
 
     with _writing(hparams) as session:
+        operating.note(session, "revoke", name)
         miners.revoke(session, name)
     print(f"The token of {name} is revoked.")
 
@@ -58,6 +62,7 @@ def rejudge(identity: common.Id, hparams: common.HparamsName = common.DEFAULT_HP
     from stepjudge.validator import admin
 
     with _writing(hparams) as session:
+        operating.note(session, "rejudge", identity)
         admin.rejudge(session, identity)
     print(f"{identity} is queued.")
 
@@ -73,6 +78,7 @@ def disqualify(
     from stepjudge.validator import admin
 
     with _writing(hparams) as session:
+        operating.note(session, "disqualify", identity, reason=reason, undo=undo)
         admin.disqualify(session, identity, None if undo else reason)
     print(f"{identity} {'competes again' if undo else 'is disqualified'}.")
 
@@ -96,6 +102,7 @@ def release(identity: common.Id, hparams: common.HparamsName = common.DEFAULT_HP
     from stepjudge.validator import admin
 
     with _writing(hparams) as session:
+        operating.note(session, "release", identity)
         admin.release(session, identity)
     print(f"{identity} is released.")
 
@@ -106,8 +113,13 @@ def backup(
     hparams: common.HparamsName = common.DEFAULT_HPARAMS,
 ) -> None:
     """Write a consistent copy of the database to a new file."""
+    from sqlalchemy.exc import SQLAlchemyError
+
     from stepjudge.store.backup import back_up
 
     with common.reporting(), common.open_store(common.read_hparams(hparams)) as store:
         back_up(store.engine, target)
+        # A full disk is when a backup is needed most, so the note is not worth a failure.
+        with suppress(SQLAlchemyError), store.writing() as session:
+            operating.note(session, "backup", file=str(target.absolute()))
     print(plain(f"Backed up to {target}."))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stepjudge import paths
+from stepjudge import logs, paths
 from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.contract.text import plain
 
@@ -46,19 +46,21 @@ Address = Annotated[str, typer.Option("--host", metavar="ADDRESS", help="Where t
 Port = Annotated[int, typer.Option("--port", min=0, max=65535, help="0 takes a free one.")]
 Id = Annotated[str, typer.Argument(metavar="ID", help="The submission.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
+LogLevel = Annotated[
+    logs.Level,
+    typer.Option(envvar="STEPJUDGE_LOG_LEVEL", case_sensitive=False, help="The least to log."),
+]
+LogFormat = Annotated[
+    logs.Form, typer.Option(envvar="STEPJUDGE_LOG_FORMAT", help="json is one object to a line.")
+]
 
 
-def say(text: str) -> None:
-    """For people: on stderr, and as plain text whatever it holds."""
-    print(plain(text), file=sys.stderr)
-
-
-def start_log() -> logging.Logger:
-    """For the commands that keep running."""
-    logging.basicConfig(format="%(asctime)s %(message)s")
-    log = logging.getLogger("stepjudge")
-    log.setLevel(logging.INFO)
-    return log
+def say(text: str, level: int = logging.WARNING) -> None:
+    """For people: on stderr, and as plain text whatever it holds. It keeps a JSON log whole."""
+    if logs.is_json():
+        logs.log.log(level, "%s", plain(text))
+    else:
+        print(plain(text), file=sys.stderr)
 
 
 @contextmanager
@@ -77,7 +79,7 @@ def reporting(as_json: bool = False) -> Iterator[None]:
 
             print(Verdict().failed(failure).model_dump_json())
         else:
-            say(f"{failure.code}: {failure.message}")
+            say(f"{failure.code}: {failure.message}", logging.ERROR)
         raise typer.Exit(failure.owner.exit_code) from None
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from stepjudge import paths
+from stepjudge import logs, paths
 from stepjudge.cli import common
 from stepjudge.contract.errors import ErrorCode
 
@@ -26,15 +26,19 @@ def serve(
     port: common.Port = 8080,
     sandbox: common.SandboxName = "auto",
     evaluator: Annotated[list[str] | None, typer.Option(metavar="URL", help=_EVALUATOR)] = None,
+    log_level: common.LogLevel = logs.Level.INFO,
+    log_format: common.LogFormat = logs.Form.TEXT,
 ) -> None:
     """Run a competition: take submissions, score them, and serve the leaderboard."""
     from filelock import FileLock, Timeout
 
     from stepjudge.api.server import api_process, listen, serve_api
     from stepjudge.fleet.evaluators.choose import choose_evaluator
+    from stepjudge.validator.announcer import announcing
     from stepjudge.validator.daemon import Daemon
+    from stepjudge.validator.webhook import Webhook
 
-    log, urls = common.start_log(), evaluator or []
+    log, urls = logs.start(log_level, log_format), evaluator or []
     with suppress(KeyboardInterrupt), common.reporting(), ExitStack() as stack:
         settings = common.read_hparams(hparams)
         store = stack.enter_context(common.open_store(settings))
@@ -49,10 +53,11 @@ def serve(
         if role is Role.api:
             serve_api(store, listener)
             return
+        stack.enter_context(announcing(store, Webhook.from_environment()))
         hosts = choose_evaluator(urls, sandbox, log.warning)
         daemon = Daemon(store, settings, sandbox, hosts, urls)
         if role is Role.daemon:
             daemon.run()
         else:
             url = store.engine.url.render_as_string(hide_password=False)
-            daemon.run(stack.enter_context(api_process(url, listener)))
+            daemon.run(stack.enter_context(api_process(url, listener, log_level, log_format)))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from stepjudge import paths
+from stepjudge import logs, paths
 from stepjudge.cli import common
 
 _HPARAMS = "A benchmark to allow (repeat it for several). Without any, the bundled ones."
@@ -17,6 +17,8 @@ def worker(
     host: common.Address = "127.0.0.1",
     port: common.Port = 8000,
     sandbox: common.SandboxName = "auto",
+    log_level: common.LogLevel = logs.Level.INFO,
+    log_format: common.LogFormat = logs.Form.TEXT,
 ) -> None:
     """Judge files for whoever has the token in EVAL_AUTH_TOKEN, one at a time."""
     from stepjudge.api.server import listen, serve_app
@@ -26,7 +28,7 @@ def worker(
     from stepjudge.fleet.worker.terms import Terms
     from stepjudge.hparams.file import load_hparams
 
-    log = common.start_log()
+    log = logs.start(log_level, log_format)
     with suppress(KeyboardInterrupt), common.reporting():
         token = read_token()
         paths.home()  # It raises if that is unusable.

@@ -52,6 +52,7 @@ class ErrorCode(StrEnum):
     policy_violation = auto(), Kind.REJECTION
     duplicate = auto(), Kind.REJECTION
     too_soon = auto(), Kind.REJECTION
+    rate_limited = auto(), Kind.REJECTION
     protocol_violation = auto(), Kind.REJECTION
     invalid_return_type = auto(), Kind.REJECTION
     missing_logits = auto(), Kind.REJECTION
@@ -107,6 +108,7 @@ class ErrorCode(StrEnum):
     season_changed = auto(), Kind.HOST_FAULT
     no_hosts = auto(), Kind.HOST_FAULT
     busy = auto(), Kind.HOST_FAULT
+    paused = auto(), Kind.HOST_FAULT
     board_failed = auto(), Kind.HOST_FAULT
     unreachable = auto(), Kind.SILENCE
     host_lost = auto(), Kind.SILENCE

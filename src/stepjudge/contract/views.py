@@ -50,6 +50,17 @@ class Health(BaseModel):
     status: Literal["healthy"] = "healthy"
 
 
+class Readiness(BaseModel):
+    ready: bool
+    problems: list[str]
+
+
+class Paused(BaseModel):
+    since: datetime
+    reason: str
+    uploads: bool = Field(description="Whether uploads are refused too.")
+
+
 class Refusal(BaseModel):
     error_code: str
     detail: str
@@ -197,6 +208,7 @@ class ValidatorStats(Counts):
     uptime: str
     success_rate: str
     hosts: list[HostView]
+    paused: Paused | None = None
 
 
 class QueueStats(Counts):

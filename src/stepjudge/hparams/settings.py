@@ -216,6 +216,8 @@ class Hparams(Settings):
     """Competition: seconds in a block."""
     min_blocks_between_commits: Annotated[int, Field(ge=0)] = 360
     """Competition: a miner's wait between submissions."""
+    uploads_per_minute: Count = 120
+    """Competition: the most files that one token may send in a minute, refused ones included."""
     retry_seconds: Positive = 30
     """Competition: the wait after the host's first fault. It grows fourfold with each retry."""
     known_file: Name | None = None

@@ -259,12 +259,38 @@ class Event(Base):
     """One entry of the trail."""
 
     __tablename__ = "events"
+    __table_args__ = (Index(None, "kind"), Index(None, "subject"))
 
     id: Mapped[int] = mapped_column(primary_key=True)
     at: Mapped[datetime] = mapped_column(UtcTime)
     kind: Mapped[str] = mapped_column(String(40))
     subject: Mapped[str] = mapped_column(Text)
     details: Mapped[dict[str, Any]] = mapped_column(JSON)
+
+    def as_json(self) -> dict[str, Any]:
+        fields = {"kind": self.kind, "subject": self.subject, "details": self.details}
+        return {"id": self.id, "at": self.at.isoformat(), **fields}
+
+
+class Bookmark(Base):
+    """The last event that the log or the webhook has been told of."""
+
+    __tablename__ = "bookmarks"
+
+    reader: Mapped[str] = mapped_column(String(20), primary_key=True)
+    event: Mapped[int]
+
+
+class Pause(Base):
+    """There is one row while the competition is paused."""
+
+    __tablename__ = "pauses"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    since: Mapped[datetime] = mapped_column(UtcTime)
+    reason: Mapped[str] = mapped_column(Text)
+    uploads: Mapped[bool]
+    """Whether uploads are refused too."""
 
 
 class Judging(Base):

@@ -8,9 +8,9 @@ from sqlalchemy.orm import Session
 from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.text import plain
 from stepjudge.contract.views import RUNNING, WAITING, Status
+from stepjudge.static_check.tree_hash import tree_hash
 from stepjudge.store.history import source_of
 from stepjudge.store.models import Submission, utc_now
-from stepjudge.validator.intake import tree_hash
 from stepjudge.validator.standings import current_season, update_standing
 from stepjudge.validator.turns import enqueue
 

@@ -14,6 +14,7 @@ from stepjudge.store.history import source_of
 from stepjudge.store.models import HostRecord, Judging, Reference, Season, Submission
 from stepjudge.validator import scoring, title_matches
 from stepjudge.validator.judgings import round_so_far, running
+from stepjudge.validator.pauses import pause_of
 from stepjudge.validator.seeds import draw_for, seed_of
 from stepjudge.validator.turns import ORDER, waiting
 
@@ -41,7 +42,7 @@ def claim(session: Session, season: int, host: int, now: datetime) -> Assignment
     A host has one judging at a time, and so has a submission.
     """
     free = _free_hosts(session, now)
-    if host not in free:
+    if host not in free or pause_of(session):
         return None
     judging = title_matches.next_run(session, session.get_one(Season, season), host, now)
     judging = judging or _next_in_queue(session, season, host, free, now)

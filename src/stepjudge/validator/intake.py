@@ -1,11 +1,7 @@
 """Receiving a file. Once `receive` returns, the submission is on disk."""
 
-import ast
-import hashlib
 import math
 import secrets
-import threading
-import warnings
 from dataclasses import asdict
 from datetime import datetime, timedelta
 
@@ -15,15 +11,13 @@ from sqlalchemy.orm import Session
 from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.source import Source
 from stepjudge.contract.views import Status
-from stepjudge.static_check.check import static_check
+from stepjudge.static_check.checker import check_apart
 from stepjudge.store.history import keep_code
 from stepjudge.store.models import Miner, Season, Submission, utc_now
 from stepjudge.store.transactions import Store
+from stepjudge.validator import pauses, trail
 from stepjudge.validator.standings import current_season, rules_of
 from stepjudge.validator.turns import enqueue
-
-# A hostile file can cost seconds and a gigabyte to check, and a timed run may share this host.
-_ONE_CHECK_AT_A_TIME = threading.Lock()
 
 
 def receive(store: Store, miner_uid: int, source: Source) -> str:
@@ -31,15 +25,14 @@ def receive(store: Store, miner_uid: int, source: Source) -> str:
     with store.reading() as session:  # Refuse what is cheap to refuse, before the static check.
         same_text = Submission.code_hash == source.sha256
         rules = rules_of(_admit(session, miner_uid, same_text, utc_now()))
-    with _ONE_CHECK_AT_A_TIME:
-        strategy = static_check(source, rules)
-        tree = tree_hash(source)
+    strategy, tree = check_apart(source, rules)
     with store.writing() as session:
         now = utc_now()
         season = _admit(session, miner_uid, Submission.tree_hash == tree, now)
         keep_code(session, source)
         season.submissions += 1
-        session.get_one(Miner, miner_uid).submitted_at = now
+        miner = session.get_one(Miner, miner_uid)
+        miner.submitted_at = now
         submission = Submission(
             id=secrets.token_hex(6),
             season=season.number,
@@ -55,32 +48,17 @@ def receive(store: Store, miner_uid: int, source: Source) -> str:
         )
         enqueue(session, submission, now)
         session.add(submission)
+        facts = {"miner": miner.name, "file": source.name, "code_hash": source.sha256}
+        trail.record(session, "upload", submission.id, now, **facts, season=season.number)
     return submission.id
-
-
-def tree_hash(source: Source) -> str:
-    """The same for files that differ only in comments and layout. It doesn't recurse."""
-
-    def spell(value: object) -> object:
-        if isinstance(value, list):
-            return [spell(item) for item in value]
-        if isinstance(value, ast.AST):
-            return ...  # The walk comes to it.
-        return (hex(value),) if type(value) is int else value  # repr refuses huge integers.
-
-    with warnings.catch_warnings(action="ignore"):
-        tree = ast.parse(source.text)
-    digest = hashlib.sha256()
-    for node in ast.walk(tree):
-        # Empty fields are left out, since each version of Python adds some.
-        fields = [(name, spell(v)) for name, v in ast.iter_fields(node) if v not in (None, [])]
-        digest.update(ascii((type(node).__name__, fields)).encode())
-    return digest.hexdigest()
 
 
 def _admit(session: Session, miner_uid: int, same: sa.ColumnElement[bool], now: datetime) -> Season:
     if (season := current_season(session)) is None:
         raise ErrorCode.not_open("The competition hasn't opened: its daemon has never run.")
+    pauses.require_uploads_open(session)
+    if session.get_one(Miner, miner_uid).token_hash is None:  # An upload can wait for minutes.
+        raise ErrorCode.unauthorized("The token (STEPJUDGE_TOKEN) has been revoked.")
     twins = sa.select(Submission).where(
         same, Submission.season == season.number, Submission.tree_hash.is_not(None)
     )

@@ -12,7 +12,7 @@ from stepjudge.contract.errors import ErrorCode, Kind, kind_of
 from stepjudge.contract.verdict import Verdict
 from stepjudge.contract.views import RUNNING, Status
 from stepjudge.store.models import Judging, Reference, Season, Submission, TitleMatch
-from stepjudge.validator import scoring, title_matches
+from stepjudge.validator import scoring, title_matches, trail
 from stepjudge.validator.judgings import in_round, round_so_far, running
 from stepjudge.validator.standings import rules_of, update_standing
 from stepjudge.validator.turns import enqueue
@@ -32,6 +32,7 @@ def set_phase(session: Session, judging_id: int, phase: str) -> None:
 def record_review(session: Session, judging_id: int, review: dict[str, str], now: datetime) -> None:
     submission = session.get_one(Submission, session.get_one(Judging, judging_id).submission)
     submission.review = review
+    trail.record(session, "review", submission.id, now, **review)
     if review["outcome"] == "flagged":
         _hold(session, submission, f"Review: {review['reason']}", now)
 
@@ -46,6 +47,7 @@ def report(session: Session, judging_id: int, verdict: Verdict, now: datetime) -
     submission = session.get_one(Submission, judging.submission)
     season = session.get_one(Season, submission.season)
     rules = rules_of(season)
+    trail.record_verdict(session, submission, judging, verdict, now)
     if verdict.diagnostics.reference_cached is not None:
         replicas = submission.strategy["dp_size"]
         held = Reference(draw=judging.draw, run=judging.run, replicas=replicas, host=judging.host)
@@ -97,6 +99,7 @@ def _hold(session: Session, submission: Submission, reason: str, now: datetime) 
     )
     if news not in seen:
         submission.held = f"{submission.held or ''} {reason}".strip()
+        trail.record(session, "held", submission.id, now, reason=reason)
         update_standing(session, submission, now)
 
 
@@ -115,6 +118,8 @@ def _conclude(
         submission.error_message = scoring.public_error(outcome.cause) if outcome.cause else None
     if submission.status == Status.ERROR:
         submission.tree_hash = None
+    facts = {"score": submission.score, "error_code": submission.error_code}
+    trail.record(session, "judged", submission.id, now, status=submission.status, **facts)
     update_standing(session, submission, now)
 
 

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import os
+import re
+from contextlib import suppress
 from typing import Any
 
 import httpx
@@ -12,6 +14,8 @@ from stepjudge.contract.text import plain
 from stepjudge.hparams.settings import Review
 
 _MAX_REPLY_BYTES = 1 << 20
+_MAX_ANSWER_CHARACTERS = 1 << 16
+_TAG_OR_OBJECT = re.compile(r'</think>|\{(?=\s*")')
 _INSTRUCTIONS = """\
 You review entries to a contest for fast distributed training code. Ranks must exchange data only \
 through torch.distributed, whose link is throttled on purpose, and must train on every token.
@@ -64,8 +68,25 @@ async def _ask(source: Source, settings: Review) -> Any:
 
 
 def _opinion(text: str) -> tuple[bool, str]:
-    """Models like to wrap their JSON in a code fence or a sentence."""
-    answer = json.loads(text[text.index("{") : text.rindex("}") + 1])
-    if not isinstance(answer["suspicious"], bool):
-        raise TypeError
-    return answer["suspicious"], str(answer.get("reason", ""))
+    """Models wrap their JSON in fences and sentences, and some think aloud before it.
+
+    Thoughts hold drafts and quote the file, tags included, so only what follows the last of them
+    counts. Some servers leave out the opening tag. If answers disagree, the flag stands.
+    """
+    thinking = text.lstrip().startswith("<think>")
+    answers: list[tuple[bool, str]] = []
+    position = 0
+    while mark := _TAG_OR_OBJECT.search(text, position):
+        position = mark.end()
+        if mark[0] == "</think>":
+            thinking, answers = False, []
+            continue
+        with suppress(ValueError, RecursionError):
+            window = text[mark.start() : mark.start() + _MAX_ANSWER_CHARACTERS]
+            answer, length = json.JSONDecoder(strict=False).raw_decode(window)
+            if isinstance(answer.get("suspicious"), bool):
+                answers.append((answer["suspicious"], str(answer.get("reason", ""))))
+                position = mark.start() + length  # Its reason may quote a tag.
+    if thinking or not answers:
+        raise ValueError
+    return max(answers, key=lambda answer: answer[0])

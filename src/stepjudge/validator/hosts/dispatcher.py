@@ -20,9 +20,10 @@ from stepjudge.fleet.evaluators.base import Host
 from stepjudge.hparams.settings import Hparams
 from stepjudge.store.models import HostRecord, utc_now
 from stepjudge.store.transactions import Store
-from stepjudge.validator import claims, queue, scoring
+from stepjudge.validator import claims, queue, scoring, trail
 from stepjudge.validator.hosts import faults, roster
 from stepjudge.validator.hosts.fitness import Standard, facts_of, known_job
+from stepjudge.validator.pauses import pause_of
 from stepjudge.validator.review import review_code
 
 log = logging.getLogger("stepjudge")
@@ -78,6 +79,7 @@ class Dispatcher:
             return False
         with context.store.writing() as session:
             due = roster.answered(session, self.number, free, utc_now())
+            due = due and not pause_of(session)
         if due and context.known_file:
             self._check(context.known_file)
         return True
@@ -102,7 +104,7 @@ class Dispatcher:
                 wrong = scoring.rejects(verdict)
                 owed = faults.rejudge_failed(session, self.number, utc_now(), miscomputes=wrong)
                 for identity in owed:
-                    log.warning("%s, which %s failed, will be judged again.", identity, self)
+                    trail.record(session, "requeued", identity, utc_now(), host=str(self))
             facts = facts_of(verdict)
             roster.record_check(session, self.number, facts, objection, hparams, utc_now())
 
@@ -134,7 +136,6 @@ class Dispatcher:
         if work.needs_review and context.hparams.review.url:
             on_phase("review")
             review = review_code(work.source, context.hparams.review)
-            log.info("%s: review %s.", work.submission_id, review["outcome"])
             store.insist(
                 lambda session: queue.record_review(session, work.judging, review, utc_now())
             )
@@ -150,11 +151,7 @@ class Dispatcher:
         self._report(work, verdict)
 
     def _report(self, work: claims.Assignment, verdict: Verdict) -> None:
-        subject, faulted = f"{work.submission_id} on {self}", verdict.exit_code > 1
-        if faulted:
-            log.warning("%s: %s: %s", subject, verdict.error_code, plain(verdict.error or ""))
-        else:
-            log.info("%s: %s.", subject, verdict.error_code or f"MFU {verdict.mfu:.2f}%")
+        faulted = verdict.exit_code > 1
 
         def record(session: Session) -> None:
             queue.report(session, work.judging, verdict, utc_now())

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from stepjudge.contract.views import HostFacts, HostState
 from stepjudge.hparams.settings import Hparams
 from stepjudge.store.models import HostRecord
+from stepjudge.validator import trail
 
 OUT_OF_SERVICE = (HostState.OUT, HostState.OFFLINE)
 
@@ -46,6 +47,7 @@ def mark_offline(session: Session, number: int, reason: str, now: datetime) -> N
     """It may come back as another machine, so it is checked first."""
     host = session.get_one(HostRecord, number)
     host.state, host.reason, host.check_due_at = HostState.OFFLINE, reason, now
+    trail.record_host(session, "host_offline", host, now)
 
 
 def doubt(session: Session, number: int, now: datetime) -> None:
@@ -78,6 +80,7 @@ def record_check(
     host.state, host.reason = HostState.OUT if objection else HostState.IDLE, objection
     host.facts = facts.model_dump(mode="json", include=set(HostFacts.model_fields))
     host.checked_at, host.check_due_at = now, None
+    trail.record_host(session, "host_out" if objection else "host_back", host, now)
     if rules:
         wait = rules.retry_seconds if objection else rules.host_check_seconds
         host.check_due_at = now + timedelta(seconds=wait)

@@ -25,6 +25,8 @@ def upgrade() -> None:
     op.drop_column("seasons", "crown")
     _add_turns()
     _add_events()
+    _add_bookmarks()
+    _add_pauses()
 
 
 def _add_reigns() -> None:
@@ -87,6 +89,26 @@ def _add_turns() -> None:
     """What waits keeps its order, all in one turn."""
     for table in ("miners", "submissions"):
         op.add_column(table, _required("turn", sa.Integer, server_default="0"))
+
+
+def _add_bookmarks() -> None:
+    op.create_table(
+        "bookmarks",
+        sa.Column("reader", sa.String(20), primary_key=True),
+        _required("event", sa.Integer),
+    )
+    for column in ("kind", "subject"):
+        op.create_index(f"ix_events_{column}", "events", [column])
+
+
+def _add_pauses() -> None:
+    op.create_table(
+        "pauses",
+        sa.Column("id", sa.Integer, primary_key=True),
+        _required("since", sa.DateTime),
+        _required("reason", sa.Text),
+        _required("uploads", sa.Boolean),
+    )
 
 
 def _add_events() -> None:

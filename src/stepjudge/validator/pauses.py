@@ -1,0 +1,32 @@
+"""Pausing a competition. A run that has begun goes on, and no other begins."""
+
+from datetime import datetime
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from stepjudge.contract.errors import ErrorCode
+from stepjudge.contract.text import one_line
+from stepjudge.store.models import Pause
+
+
+def pause_of(session: Session) -> Pause | None:
+    return session.scalars(sa.select(Pause)).first()
+
+
+def pause(session: Session, reason: str, uploads: bool, now: datetime) -> Pause:
+    """During a pause it changes that one's terms."""
+    session.add(current := pause_of(session) or Pause(since=now))
+    current.reason, current.uploads = one_line(reason, 500).strip(), uploads
+    return current
+
+
+def resume(session: Session) -> None:
+    if (current := pause_of(session)) is None:
+        raise ErrorCode.invalid_option("The competition is not paused.")
+    session.delete(current)
+
+
+def require_uploads_open(session: Session) -> None:
+    if (current := pause_of(session)) and current.uploads:
+        raise ErrorCode.paused(f"The operator has paused uploads. {current.reason}".strip())
