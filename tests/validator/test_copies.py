@@ -56,9 +56,10 @@ def test_a_true_gain_of_3_percent_wins():
     assert sum(wins for wins, _ in Host(0.01, 2).challenges(1000, 0.03)) >= 950
 
 
-@pytest.mark.parametrize("noise", [0.003, 0.01, 0.02])
-def test_a_true_gain_of_30_percent_needs_three_pairs(noise):
-    assert set(Host(noise, 3).challenges(200, 0.3)) == {(True, 3)}
+@pytest.mark.parametrize(("noise", "least"), [(0.003, 1000), (0.01, 1000), (0.02, 995)])
+def test_a_true_gain_of_30_percent_needs_three_pairs(noise, least):
+    results = Host(noise, 3).challenges(1000, 0.3)
+    assert all(wins for wins, _ in results) and results.count((True, 3)) >= least
 
 
 @pytest.mark.parametrize("share", [0.1, 0.5])
@@ -76,8 +77,8 @@ def test_a_copy_gains_nothing_by_crashing_in_its_slow_runs():
 
 
 def test_a_holder_that_can_no_longer_run_loses():
-    pairs = [Pair(50, 0)] * 13
-    assert [challenger_wins(pairs[:n], THRESHOLD, [], 20) for n in (12, 13)] == [None, True]
+    pairs = [Pair(50, 0)] * 14
+    assert [challenger_wins(pairs[:n], THRESHOLD, [], 20) for n in (13, 14)] == [None, True]
 
 
 @pytest.mark.parametrize(

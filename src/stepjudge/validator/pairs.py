@@ -9,11 +9,11 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 LEAST_PAIRS = 3
-_LEVEL = 1e-4
+_LEVEL = 4e-5
 """The chance of a false win at each look. A copier can try again and again."""
 _CLEAR_GAIN, _CLEAR_LEVEL = 0.05, 2e-3
 """A gain so far beyond any GPU's noise needs less proof, and so fewer pairs."""
-_SIGN_LEVEL = 1.5e-4
+_SIGN_LEVEL = 7.5e-5
 _FUTILE_LEVEL, _STANDARD_ERRORS_TO_WIN = 0.02, 4.5
 
 
