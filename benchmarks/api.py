@@ -17,11 +17,10 @@ from harness import BIN, STARTERS, Targets, cpu_benchmark, fresh_home
 
 from stepjudge.hparams.file import load_hparams
 from stepjudge.store.database import open_database
-from stepjudge.store.models import Code, Miner, Submission, utc_now
+from stepjudge.store.models import Code, Miner, Reign, Submission, utc_now
 from stepjudge.store.transactions import Store
 from stepjudge.validator.hosts.roster import enlist
 from stepjudge.validator.seasons import open_season
-from stepjudge.validator.standings import update_crown
 
 ROUTES = ("/leaderboard", "/api/stats/overview")
 SIZES = (10_000, 100_000)
@@ -63,7 +62,9 @@ def fill(folder, size):
         enlist(session, ["made up"], now)
         session.execute(sa.insert(Submission.__table__), [row(n + 1) for n in range(size)])
         season.submissions = size
-        update_crown(session, season)
+        best = session.scalars(sa.select(Submission).order_by(Submission.score.desc())).first()
+        figures = {"score": best.score, "gain": 0, "threshold": 0.01, "began_by": "first"}
+        session.add(Reign(season=1, holder=best, since=best.created_at, **figures))
     return cpu_benchmark(folder / f"{size}.json", storage={"database_url": url})
 
 

@@ -80,7 +80,14 @@ def test_the_figures_are_those_of_the_history(get, competition, ids):
     assert column(recent, "status")[:3] == ["pending", "failed_evaluation", "finished"]
     assert column(recent, "error")[:2] == [None, "weight_mismatch: The weights never moved."]
     counts = "queued_count running_count finished_count failed_count"
-    assert pick(get("/api/stats/queue"), f"{counts} pending_count avg_score") == [1, 0, 4, 1, 1, 43.75]
+    assert pick(get("/api/stats/queue"), f"{counts} pending_count avg_score") == [
+        1,
+        0,
+        4,
+        1,
+        1,
+        43.75,
+    ]
     validator = get("/api/stats/validator")
     assert pick(validator, f"{counts} evaluations_completed_1h") == [1, 0, 4, 1, 14]
     assert pick(validator, "status current_evaluation success_rate") == ["idle", None, "80.0%"]

@@ -1,4 +1,4 @@
-"""SIGKILL at 20 seeded random moments: 7 in the intake, and 13 in start-up and judging."""
+"""SIGKILL at 20 seeded random moments: 7 in the intake, and 13 in judging and title matches."""
 
 import random
 import signal
@@ -10,10 +10,9 @@ import httpx
 import pytest
 
 from stepjudge.contract.source import Source
-from stepjudge.store.models import Code, Judging, Submission
-from tests.support import submission
+from stepjudge.store.models import Code, Judging, Reign, Submission
 from tests.validator.scripted import code, sqlite_only
-from tests.validator.service import benchmark_file, serving
+from tests.validator.service import benchmark_file, serving, sleeper
 
 pytestmark = [pytest.mark.slow, sqlite_only]
 
@@ -60,12 +59,8 @@ def test_no_acknowledged_upload_is_lost_to_a_kill(competition, database_url, tmp
 def test_a_backlog_is_judged_once_through_kills_and_shares_its_references(
     competition, database_url, fresh_home, tmp_path
 ):
-    benchmark = benchmark_file(
-        tmp_path,
-        storage={"database_url": database_url},
-        adaptive_threshold={"base_threshold": 1000},  # So that there are no title matches.
-    )
-    texts = [submission(top=f"MARK = {number}") for number in range(10)]
+    benchmark = benchmark_file(tmp_path, storage={"database_url": database_url})
+    texts = [f"{sleeper(0.4 if number else 2.5)}MARK = {number}" for number in range(5)]
     backlog = [competition.submit("ada", text) for text in texts]
     dice = random.Random(2)
 
@@ -92,33 +87,53 @@ def test_a_backlog_is_judged_once_through_kills_and_shares_its_references(
         started = len(judgings())
         service.wait_for(due)
 
-    moments = [in_start_up] * 5 + [in_a_run] * 4 + [between_runs] * 4
+    def next_run(service):
+        before = len(judgings())
+        return service.wait_for(lambda: judgings()[before:])[-1]
+
+    def in_a_pair(service):
+        while not (run := next_run(service)).title_match or run.audit:
+            pass
+        time.sleep(dice.uniform(0, 3))
+
+    def in_an_audit(service):
+        while not next_run(service).audit:
+            pass
+        time.sleep(dice.uniform(0, 1))
+
+    moments = [in_start_up] * 4 + [in_a_run] * 3 + [between_runs] * 3
     dice.shuffle(moments)
-    for moment in moments:
+    for moment in (*moments, in_a_pair, in_a_pair, in_an_audit):
         with serving(benchmark, "--sandbox", "bubblewrap") as service:
             moment(service)
             assert service.stop(signal.SIGKILL) == -signal.SIGKILL, service.log.read_text()
 
     with serving(benchmark, "--sandbox", "bubblewrap") as service:
-        queue = f"{service.url}/api/stats/queue"
 
-        def drained():
+        def progress():
             time.sleep(0.5)
-            counts = httpx.get(queue, timeout=120).json()
-            return counts["finished_count"] + counts["failed_count"]
+            waiting = any(row.status != "finished" for row in competition.rows(Submission))
+            return len(judgings("done")), waiting or competition.overview().challenger_id
 
-        for ended in range(10):
-            service.wait_for(lambda ended=ended: drained() > ended)
+        assert service.url
+        while (seen := progress())[1]:
+            service.wait_for(lambda seen=seen: progress() != seen)
         assert service.stop(signal.SIGTERM) == 0
 
     views = [competition.view(identity) for identity in backlog]
     assert [view.code_hash for view in views] == [Source("", text).sha256 for text in texts]
     for view in views:
-        scores = [run.verdict.mfu for run in view.runs]
+        scores = [run.verdict.mfu for run in view.runs if not run.title_rerun]
         assert (view.status, len(scores), view.final_score) == ("finished", 2, min(scores))
     assert {row.state for row in judgings()} == {"done", "given_up"}
-    verdicts = [run.verdict for view in views for run in view.runs]
+    assert [reign.holder.id for reign in competition.rows(Reign)] == backlog[:2]
+    assert {row.audit for row in judgings("given_up") if row.title_match} == {False, True}
+    played = [(row.title_match, row.submission, row.run) for row in judgings("done")]
+    assert len(set(played)) == len(played)
+    verdicts = [run.verdict for identity in backlog for run in competition.own_runs(identity)]
     assert len({verdict.seed for verdict in verdicts}) == 2
     assert sum(not verdict.diagnostics.reference_cached for verdict in verdicts) <= 2
-    assert len([path for path in fresh_home.glob("references/*") if not path.suffix]) == 2
+    # An audit also keeps the reference's weights and moments, and the control run's weights.
+    kept = {(row.draw, row.run): 1 + 3 * row.audit for row in judgings("done")}
+    assert sum(not path.suffix for path in fresh_home.glob("references/*")) == sum(kept.values())
     assert list((fresh_home / "runs").iterdir()) == []

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 
 import httpx
 import pytest
@@ -24,11 +25,10 @@ def new_miner(name):
 
 def test_the_faster_file_takes_the_crown_and_a_faulty_one_is_rejected(fresh_home, tmp_path):
     files = {
-        "tortoise": sleeper(2),
-        "hare": submission(),
+        "tortoise": sleeper(3),
+        "hare": sleeper(0.5),
         "idler": submission().replace("optimizer.step()", "pass"),
     }
-    # With one run the noise is unknown, so the crown moves only after a title match.
     with serving(benchmark_file(tmp_path, evaluation_runs=1), "--sandbox", "bubblewrap") as service:
         url, miners = service.url, {name: new_miner(name) for name in files}
 
@@ -52,9 +52,15 @@ def test_the_faster_file_takes_the_crown_and_a_faulty_one_is_rejected(fresh_home
         assert (public["status"], public["final_score"]) == ("failed_evaluation", None)
         assert "The weights never moved" in public["error_message"]
 
-        service.wait_for(lambda: not httpx.get(f"{url}/api/stats/overview").json()["challenger_id"])
+        def progress():
+            time.sleep(0.5)
+            runs = httpx.get(f"{url}/api/submissions/{hare['submission_id']}/evaluations").json()
+            return len(runs), httpx.get(f"{url}/api/stats/overview").json()["challenger_id"]
+
+        while (seen := progress())[1]:
+            service.wait_for(lambda seen=seen: progress() != seen)
         crown = httpx.get(f"{url}/api/stats/overview").json()["crown"]
-        assert crown["submission_id"] == hare["submission_id"]
+        assert crown["submission_id"] == hare["submission_id"] and seen[0] >= 4
         board = cli("board", "--once", "--url", url)
         assert board.returncode == 0, board.stderr
         assert board.stdout.index("hare") < board.stdout.index("tortoise")

@@ -26,6 +26,7 @@ from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.release import release_hash
 from stepjudge.judge.session import Session
 from stepjudge.judge.submission_run import SubmissionRun, Timing
+from stepjudge.judge.too_slow import ended_if_too_slow
 from stepjudge.judge.traffic import measure_link, metered
 from stepjudge.judge.verify import checks, limits
 from stepjudge.judge.verify.diagnosis import Evidence, reject_failed
@@ -80,7 +81,11 @@ def _evaluate(
             with phase("weights"):
                 run.load_weights()
             phase.announce("steps")
-            with metered(session.sandbox, notes):
+            work = score.mfu_seconds(hparams, hello.layout, strategy.dp_size, notes)
+            with (
+                metered(session.sandbox, notes),
+                ended_if_too_slow(session, work, hparams.mfu.min_mfu, notes),
+            ):
                 plan, timing = run.timed_steps(batches)
             _record(timing, verdict)
         with phase("checks"):

@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from stepjudge.benchmark import flops
 from stepjudge.contract.job import RULES_VERSION
-from stepjudge.contract.verdict import Verdict
+from stepjudge.contract.verdict import Diagnostics, Verdict
 from stepjudge.hparams.link import Link
+from stepjudge.hparams.settings import Hparams
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.session import Session
 from stepjudge.paths import write_atomically
@@ -39,14 +40,19 @@ def season(benchmark: PreparedBenchmark, link: Link, hardware: str, peak: float)
 
 def score(verdict: Verdict, benchmark: PreparedBenchmark, layout: Layout, replicas: int) -> None:
     hparams = benchmark.hparams
-    assert verdict.diagnostics.peak_tflops
     verdict.total_tokens = hparams.replica_tokens * replicas
     verdict.tps = verdict.total_tokens / verdict.wall_time_seconds
-    percent = 100 * verdict.tps / (verdict.diagnostics.peak_tflops * 1e12 * hparams.ranks)
-    verdict.mfu = percent * flops.flops_per_token(layout)
-    verdict.mfu_matmul = percent * flops.matmul_flops_per_token(
-        layout, hparams.benchmark_sequence_length
-    )
+    product = mfu_seconds(hparams, layout, replicas, verdict.diagnostics)
+    verdict.mfu = product / verdict.wall_time_seconds
+    in_matmuls = flops.matmul_flops_per_token(layout, hparams.benchmark_sequence_length)
+    verdict.mfu_matmul = verdict.mfu * in_matmuls / flops.flops_per_token(layout)
+
+
+def mfu_seconds(hparams: Hparams, layout: Layout, replicas: int, notes: Diagnostics) -> float:
+    """The MFU, in percent, of a run that would take one second."""
+    assert notes.peak_tflops
+    work = hparams.replica_tokens * replicas * flops.flops_per_token(layout)
+    return 100 * work / (notes.peak_tflops * 1e12 * hparams.ranks)
 
 
 def _short_hash(text: str) -> str:
