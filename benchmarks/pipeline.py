@@ -53,7 +53,7 @@ def contenders():
 
 def race(rounds, steps, width):
     """Each contender's MFU in each round."""
-    peak = torch.tensor(measure_cpu_peak(SimpleNamespace(dtype="float32", ranks=2)))
+    peak = torch.tensor(measure_cpu_peak(SimpleNamespace(dtype="float32", ranks=2))[0])
     dist.all_reduce(peak)
     tokens = HPARAMS["benchmark_batch_size"] * HPARAMS["benchmark_sequence_length"]
     config = MODEL | {key: width * MODEL[key] for key in WIDTHS}

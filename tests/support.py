@@ -15,6 +15,7 @@ from stepjudge.contract.job import Job
 from stepjudge.contract.source import Source, read_source
 from stepjudge.hparams.file import parse_hparams
 from stepjudge.judge.evaluate import evaluate
+from stepjudge.judge.score import BUSY_PEAK
 
 ROOT = Path(__file__).resolve().parents[1]
 STARTERS = ROOT / "local_test"
@@ -97,7 +98,10 @@ def hparams(name="tiny", **changes):
 def judge(file, benchmark=None, *, sandbox="bubblewrap", seed="42", mode="score", **options):
     """Judge a path or a text through the real pipeline. `options` go to `evaluate`."""
     source = read_source(file) if isinstance(file, Path) else Source("train.py", file)
-    return evaluate(Job(source, benchmark or hparams(), seed, sandbox, mode), **options)
+    verdict = evaluate(Job(source, benchmark or hparams(), seed, sandbox, mode), **options)
+    notes = verdict.diagnostics  # Whether this machine was busy is not for a test to depend on.
+    notes.notices = [notice for notice in notes.notices if notice != BUSY_PEAK]
+    return verdict
 
 
 def failed_checks(verdict):

@@ -2,12 +2,13 @@
 
 import os
 from typing import Any, Literal, TypeVar
+from urllib.parse import quote
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
 from stepjudge.contract.errors import ConfigError, ErrorCode, Failure, HostError, SubmissionError
-from stepjudge.contract.views import Refusal
+from stepjudge.contract.views import Refusal, SubmissionView
 
 T = TypeVar("T")
 
@@ -47,6 +48,10 @@ class Client:
 
     def post(self, path: str, kind: type[T], content: bytes, **query: str) -> T:
         return self._request("POST", path, kind, params=query, content=content)
+
+    def cancel(self, identity: str) -> SubmissionView:
+        path = f"/api/submissions/{quote(identity, safe='', errors='replace')}/cancel"
+        return self.post(path, SubmissionView, b"")
 
     def _request(self, method: str, path: str, kind: type[T], **options: Any) -> T:
         try:

@@ -177,7 +177,7 @@ def test_seasons_keep_their_scores_apart_and_hand_on_what_waits(competition):
     competition.open("second")
     competition.pass_time(60)
     assert competition.ranking() == []
-    competition.submit("dee", code("same"))
+    competition.submit("dee")
     assert sorted(competition.play(20, 20, 20, 20)) == ["bob", "bob", "dee", "dee"]
     assert (competition.view(waiting).spec_version, competition.view(waiting).final_score) == (
         2,
@@ -188,4 +188,4 @@ def test_seasons_keep_their_scores_apart_and_hand_on_what_waits(competition):
     competition.open("first")
     overview = competition.overview()
     assert competition.ranking() == ["ada"]
-    assert (overview.season, overview.total_submissions, overview.submissions_24h) == (1, 2, 2)
+    assert (overview.season, overview.total_submissions, overview.submissions_24h) == (1, 3, 3)

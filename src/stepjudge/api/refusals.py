@@ -24,6 +24,7 @@ _STATUSES: dict[str, int] = {
     ErrorCode.unknown_job: 404,
     ErrorCode.upload_timeout: 408,
     ErrorCode.duplicate: 409,
+    ErrorCode.already_judged: 409,
     ErrorCode.code_too_large: 413,
     ErrorCode.too_soon: 429,
     ErrorCode.rate_limited: 429,

@@ -12,6 +12,7 @@ from stepjudge.contract import views
 from stepjudge.contract.errors import ErrorCode
 from stepjudge.store.models import utc_now
 from stepjudge.store.transactions import Store
+from stepjudge.validator import stops
 from stepjudge.validator.admin import find_submission
 from stepjudge.validator.miners import authenticate
 
@@ -137,6 +138,15 @@ def diagnosis(store: Database, miner_uid: MinerUid, submission_id: str) -> views
         if found.miner_uid != miner_uid:
             raise ErrorCode.not_yours("Only its own miner can see a submission's diagnosis.")
         return submissions.diagnose(session, found)
+
+
+@miners.post("/api/submissions/{submission_id}/cancel")
+def cancel(store: Database, miner_uid: MinerUid, submission_id: str) -> views.SubmissionView:
+    """Withdraw your own file while it has no result, and stop its run. Your wait stands."""
+    with store.writing() as session:
+        found = find_submission(session, submission_id)
+        stops.cancel(session, found, miner_uid, utc_now())
+        return submissions.describe(session, found)
 
 
 _FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}

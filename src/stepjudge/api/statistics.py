@@ -132,8 +132,8 @@ def queue(session: Session) -> views.QueueStats:
 def validator(session: Session, now: datetime) -> views.ValidatorStats:
     season = current_season(session)
     heard = season.heartbeat_at if season else None
-    online = heard is not None and (now - heard).total_seconds() < 3 * HEARTBEAT_SECONDS
-    minutes = int((now - season.opened_at).total_seconds() // 60) if season and online else 0
+    online = heard is not None and abs(now - heard).total_seconds() < 3 * HEARTBEAT_SECONDS
+    minutes = max(0, (now - season.opened_at) // timedelta(minutes=1)) if season and online else 0
     jobs = current_jobs(session) if online else {}
     current = next(iter(jobs.values()), None)
     lately = (Judging.state == "done", Judging.ended_at > now - timedelta(hours=1))

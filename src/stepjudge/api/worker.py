@@ -11,7 +11,7 @@ from stepjudge.api.uploads import read_body
 from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.source import MAX_SOURCE_BYTES
 from stepjudge.fleet.worker.jobs import Worker
-from stepjudge.fleet.worker.messages import Order, Progress, Receipt, WorkerHealth
+from stepjudge.fleet.worker.messages import Order, Progress, Receipt, Stopping, WorkerHealth
 
 _MAX_ORDER_BYTES = 8 * MAX_SOURCE_BYTES  # JSON spells a control character in six bytes.
 
@@ -44,5 +44,9 @@ def create_worker_app(worker: Worker, token: str) -> FastAPI:
     @app.get("/eval-status/{job_id}", dependencies=[Depends(require_token)])
     def status(job_id: str, seen: str | None = None) -> Progress:
         return worker.progress(job_id, seen)
+
+    @app.post("/stop/{job_id}", dependencies=[Depends(require_token)])
+    def stop(job_id: str) -> Stopping:
+        return Stopping(known=worker.stop(job_id))
 
     return app

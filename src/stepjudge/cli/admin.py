@@ -22,10 +22,10 @@ Name = Annotated[str, typer.Argument(metavar="NAME")]
 
 
 @contextmanager
-def _writing(hparams: str, as_json: bool = False) -> Iterator["Session"]:
+def _writing(hparams: str, as_json: bool = False, create: bool = False) -> Iterator["Session"]:
     with (
         common.reporting(as_json),
-        common.open_store(common.read_hparams(hparams)) as store,
+        common.open_store(common.read_hparams(hparams), create=create) as store,
         store.writing() as session,
     ):
         yield session
@@ -38,7 +38,7 @@ def add_miner(
     """Print a new miner's token. It is stored hashed, and can't be shown again."""
     from stepjudge.validator import miners
 
-    with _writing(hparams, as_json) as session:
+    with _writing(hparams, as_json, create=True) as session:
         miner, token = miners.add_miner(session, name)
         operating.note(session, "add_miner", miner.name)
     fields = {"miner_hotkey": miner.name, "miner_uid": miner.uid, "token": token}
@@ -47,7 +47,7 @@ def add_miner(
 
 @app.command()
 def revoke(name: Name, hparams: common.HparamsName = common.DEFAULT_HPARAMS) -> None:
-    """End a miner's token. Its submissions stay."""
+    """End a miner's token, and take its waiting files out of the queue. Its scores stay."""
     from stepjudge.validator import miners
 
     with _writing(hparams) as session:

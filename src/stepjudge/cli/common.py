@@ -115,9 +115,13 @@ def store_run(job: "Job", hparams_name: str, verdict: "Verdict") -> None:
 
 
 @contextmanager
-def open_store(hparams: "Hparams") -> Iterator["Store"]:
+def open_store(hparams: "Hparams", *, create: bool = False) -> Iterator["Store"]:
     from stepjudge.store.database import open_database
     from stepjudge.store.transactions import Store
+    from stepjudge.validator.restores import warn_of_revived_tokens
 
-    with open_database(hparams.storage.database_url, paths.home()) as engine:
-        yield Store(engine)
+    with open_database(hparams.storage.database_url, paths.home(), create=create) as engine:
+        store = Store(engine)
+        with store.reading() as session:
+            warn_of_revived_tokens(session)
+        yield store

@@ -34,6 +34,7 @@ def serve(
 
     from stepjudge.api.server import api_process, listen, serve_api
     from stepjudge.fleet.evaluators.choose import choose_evaluator
+    from stepjudge.store.sole_daemon import sole_daemon
     from stepjudge.validator.announcer import announcing
     from stepjudge.validator.daemon import Daemon
     from stepjudge.validator.webhook import Webhook
@@ -41,13 +42,14 @@ def serve(
     log, urls = logs.start(log_level, log_format), evaluator or []
     with suppress(KeyboardInterrupt), common.reporting(), ExitStack() as stack:
         settings = common.read_hparams(hparams)
-        store = stack.enter_context(common.open_store(settings))
+        store = stack.enter_context(common.open_store(settings, create=True))
         if role is not Role.api:
             try:
                 stack.enter_context(FileLock(paths.home() / "daemon.lock", blocking=False))
             except Timeout:
                 message = "A daemon is already running with this STEPJUDGE_HOME."
                 raise ErrorCode.invalid_option(message) from None
+            still_alone = stack.enter_context(sole_daemon(store.engine))
         if role is not Role.daemon:
             listener = stack.enter_context(listen(host, port))
         if role is Role.api:
@@ -55,7 +57,7 @@ def serve(
             return
         stack.enter_context(announcing(store, Webhook.from_environment()))
         hosts = choose_evaluator(urls, sandbox, log.warning)
-        daemon = Daemon(store, settings, sandbox, hosts, urls)
+        daemon = Daemon(store, settings, sandbox, hosts, urls, still_alone)
         if role is Role.daemon:
             daemon.run()
         else:

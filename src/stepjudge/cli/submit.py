@@ -32,7 +32,7 @@ def submit(
     from stepjudge.contract.views import SubmissionView
 
     with common.reporting(as_json):
-        client, source = _client(url), read_source(file)
+        client, source = miner_client(url), read_source(file)
         view = client.post(
             "/api/submissions", SubmissionView, source.text.encode(), name=source.name
         )
@@ -54,18 +54,18 @@ def status(
 
     path = f"/api/submissions/{quote(identity, safe='', errors='replace')}/diagnosis"
     with common.reporting(as_json):
-        client = _client(url)
+        client = miner_client(url)
         found = _follow(client, path) if wait else client.get(path, Diagnosis)
     if as_json:
         print(found.model_dump_json())
     else:
         _print(found)
-    if found.status in REJECTED or found.disqualified:
+    if found.status in REJECTED or found.disqualified or found.error_code == ErrorCode.cancelled:
         raise typer.Exit(Owner.SUBMISSION.exit_code)
     raise typer.Exit(Owner.HOST.exit_code if found.status is Status.ERROR else 0)
 
 
-def _client(url: str) -> "Client":
+def miner_client(url: str) -> "Client":
     from stepjudge.client import Client
 
     if not (token := os.environ.get("STEPJUDGE_TOKEN")):

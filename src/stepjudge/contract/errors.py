@@ -53,6 +53,7 @@ class ErrorCode(StrEnum):
     duplicate = auto(), Kind.REJECTION
     too_soon = auto(), Kind.REJECTION
     rate_limited = auto(), Kind.REJECTION
+    already_judged = auto(), Kind.REJECTION
     protocol_violation = auto(), Kind.REJECTION
     invalid_return_type = auto(), Kind.REJECTION
     missing_logits = auto(), Kind.REJECTION
@@ -94,6 +95,7 @@ class ErrorCode(StrEnum):
     not_found = auto(), Kind.USAGE
     not_open = auto(), Kind.USAGE
     not_yours = auto(), Kind.USAGE
+    cancelled = auto(), Kind.USAGE
     code_withheld = auto(), Kind.USAGE
     upload_timeout = auto(), Kind.USAGE
     sandbox_failed = auto(), Kind.HOST_FAULT

@@ -25,6 +25,7 @@ from stepjudge.judge.phases import OnPhase, Phases
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.release import release_hash
 from stepjudge.judge.session import Session
+from stepjudge.judge.stopping import stop_if_asked
 from stepjudge.judge.submission_run import SubmissionRun, Timing
 from stepjudge.judge.too_slow import ended_if_too_slow
 from stepjudge.judge.traffic import measure_link, metered
@@ -125,7 +126,10 @@ def alone(home: Path, announce: OnPhase) -> AbstractContextManager[object]:
     with suppress(Timeout):
         return lock.acquire(blocking=False)
     announce("waiting for another evaluation")
-    return lock.acquire(poll_interval=0.5)
+    while True:
+        stop_if_asked()
+        with suppress(Timeout):
+            return lock.acquire(timeout=0.5, poll_interval=0.5)
 
 
 @contextmanager
@@ -142,7 +146,7 @@ def _started(
             session, hello = stack.enter_context(benchmark.launch(link))
             notes.hardware, notes.parameters = hello.hardware, hello.layout.parameters
             notes.software = f"{hello.software}, stepjudge {release_hash()}"
-            notes.peak_tflops = score.peak_tflops(benchmark, session, hello)
+            notes.peak_tflops = score.peak_tflops(benchmark, session, hello, notes.notices.append)
             notes.season = score.season(benchmark, link, hello.hardware, notes.peak_tflops)
             measure_link(session, notes)
             session.activity = Activity("trying stepjudge's own hooks", ErrorCode.judge_failed)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from stepjudge.judge.stopping import stop_if_asked
+
 OnPhase = Callable[[str], None]
 
 
@@ -15,6 +17,7 @@ class Phases:
 
     @contextmanager
     def __call__(self, name: str) -> Iterator[None]:
+        stop_if_asked()
         self.announce(name)
         start = time.perf_counter()
         try:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from contextlib import suppress
+from collections.abc import Callable
 
 from stepjudge.benchmark import flops
 from stepjudge.contract.job import RULES_VERSION
@@ -14,8 +14,17 @@ from stepjudge.judge.session import Session
 from stepjudge.paths import write_atomically
 from stepjudge.protocol.messages import WIDE_MATMULS, Hello, Layout, MeasurePeak, Rate
 
+BUSY_PEAK = (
+    "This CPU's peak was measured while other work had its cores, so it may be too low and every "
+    "MFU too high. Delete STEPJUDGE_HOME/peaks, and run again when the machine is idle."
+)
+_IDLE_SHARE = 0.75
+_PEAK_TRIES = 3
 
-def peak_tflops(benchmark: PreparedBenchmark, session: Session, hello: Hello) -> float:
+
+def peak_tflops(
+    benchmark: PreparedBenchmark, session: Session, hello: Hello, notify: Callable[[str], None]
+) -> float:
     """One rank's peak. A CPU's is measured once and then kept, so that scores stay comparable."""
     hparams = benchmark.hparams
     if hparams.device == "cuda":
@@ -24,11 +33,27 @@ def peak_tflops(benchmark: PreparedBenchmark, session: Session, hello: Hello) ->
     if hparams.mfu.cpu_peak_tflops:
         return hparams.mfu.cpu_peak_tflops
     path = benchmark.home / "peaks" / f"{_short_hash(hello.hardware)}-float32.json"
-    with suppress(OSError, ValueError, KeyError):
-        return float(json.loads(path.read_bytes())["tflops"]) / hparams.ranks
-    tflops = session.ask({0: (MeasurePeak(), ())}, Rate)[0].per_second / 1e12
-    write_atomically(path, json.dumps({"hardware": hello.hardware, "tflops": tflops}).encode())
+    try:
+        kept = json.loads(path.read_bytes())
+        tflops, busy = float(kept["tflops"]), kept.get("busy")
+    except (OSError, ValueError, KeyError, TypeError):
+        tflops, busy = _measure_peak(session)
+        kept = {"hardware": hello.hardware, "tflops": tflops, "busy": busy}
+        write_atomically(path, json.dumps(kept).encode())
+    if busy:  # Measuring again unasked would change the season, and so the unit of every score.
+        notify(BUSY_PEAK)
     return tflops / hparams.ranks
+
+
+def _measure_peak(session: Session) -> tuple[float, bool]:
+    """TFLOP/s, and whether the machine was busy at every try."""
+    best = 0.0
+    for _ in range(_PEAK_TRIES):
+        (rate,) = session.ask({0: (MeasurePeak(), ())}, Rate)
+        best = max(best, rate.per_second / 1e12)
+        if rate.share_of_cores >= _IDLE_SHARE:
+            return best, False
+    return best, True
 
 
 def season(benchmark: PreparedBenchmark, link: Link, hardware: str, peak: float) -> str:

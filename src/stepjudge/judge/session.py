@@ -13,6 +13,7 @@ from typing import TypeVar
 from stepjudge.contract.errors import Failure
 from stepjudge.contract.text import plain
 from stepjudge.judge.blame import Activity
+from stepjudge.judge.stopping import stop_if_asked
 from stepjudge.protocol import channel
 from stepjudge.protocol.messages import Crash, Exited, Launch, Message, Reply, Task
 from stepjudge.sandbox.base import SandboxInstance
@@ -142,6 +143,7 @@ class Session:
             raise self._explain([(rank, None)]) from None
 
     def _enforce(self, waiting: list[int]) -> None:
+        stop_if_asked()
         if time.monotonic() >= self._next_watch:
             if breach := self.sandbox.breach():
                 raise self.activity.breached(breach)

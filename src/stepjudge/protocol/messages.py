@@ -208,6 +208,8 @@ class Hello(Message):
 class Rate(Message):
     kind: Literal["rate"] = "rate"
     per_second: float
+    share_of_cores: float = 1
+    """How much of the cores' time a measurement of the peak got."""
 
 
 class Offer(Message):

@@ -40,7 +40,8 @@ def serve(setup: world.Setup, rank: int, judge: socket.socket) -> NoReturn:
 def _obey(command: messages.Command, files: list[int], runner: Runner) -> messages.Reply:
     match command:
         case messages.MeasurePeak():
-            return messages.Rate(per_second=world.measure_cpu_peak(runner.setup.task))
+            peak, share = world.measure_cpu_peak(runner.setup.task)
+            return messages.Rate(per_second=peak, share_of_cores=share)
         case messages.MeasureLink():
             return messages.Rate(per_second=world.measure_link(runner.device, command.expected))
         case messages.WarmUp():

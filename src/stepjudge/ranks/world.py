@@ -107,19 +107,24 @@ def hardware(device: torch.device) -> str:
     return f"{kind}, {cores()} cores"
 
 
-def measure_cpu_peak(task: Task) -> float:
-    """FLOP/s of all the cores that the ranks can use. The best of many tries is the steadiest."""
+def measure_cpu_peak(task: Task) -> tuple[float, float]:
+    """FLOP/s of all the cores that the ranks can use, and the share of their time that it got.
+
+    The best of many tries is the steadiest.
+    """
     torch.set_num_threads(cores())
     size = 1024 if cores() <= 8 else 4096
     matrix = torch.rand(size, size)  # bfloat16 is multiplied in float32 too.
     product = torch.empty_like(matrix)
     times: list[float] = []
+    used = time.process_time()
     while len(times) < 3 or sum(times) < 0.4:
         start = time.perf_counter()
         torch.mm(matrix, matrix, out=product)
         times.append(time.perf_counter() - start)
+    share = (time.process_time() - used) / (cores() * sum(times))
     torch.set_num_threads(_threads(task))
-    return 2 * size**3 / min(times)
+    return 2 * size**3 / min(times), share
 
 
 def measure_link(device: torch.device, expected: float) -> float:

@@ -4,12 +4,16 @@ import os
 import sqlite3
 import subprocess
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session
 
 from stepjudge.contract.errors import ErrorCode
+from stepjudge.store.identity import place_of
+from stepjudge.store.models import Origin
 
 
 def back_up(engine: sa.Engine, target: Path) -> None:
@@ -17,9 +21,11 @@ def back_up(engine: sa.Engine, target: Path) -> None:
     if target.exists() or not target.parent.is_dir():
         raise ErrorCode.invalid_option(f"Give a new file in a folder that exists, not {target}.")
     with tempfile.NamedTemporaryFile(dir=target.parent, suffix=".partial") as draft:
-        (_copy_sqlite if engine.dialect.name == "sqlite" else _dump_postgres)(
-            engine.url, draft.name
-        )
+        if engine.dialect.name == "sqlite":
+            _copy_sqlite(engine.url, draft.name)
+        else:
+            _note_origin(engine)
+            _dump_postgres(engine.url, draft.name)
         os.fsync(draft.fileno())
         os.link(draft.name, target)
 
@@ -31,9 +37,17 @@ def _copy_sqlite(url: sa.URL, path: str) -> None:
             closing(sqlite3.connect(path)) as copy,
         ):
             source.backup(copy)
+            with copy:
+                copy.execute("INSERT OR REPLACE INTO origin VALUES (1, 'a backup')")
             copy.execute("PRAGMA journal_mode = DELETE")  # So that it is one file.
     except sqlite3.Error as error:
         raise ErrorCode.database_failed(f"The backup failed: {error}") from error
+
+
+def _note_origin(engine: sa.Engine) -> None:
+    """A dump can't be marked afterwards. One of a read-only server has the daemon's note."""
+    with suppress(DBAPIError), Session(engine) as session, session.begin():
+        session.add(Origin(id=1, place=place_of(session)))
 
 
 def _dump_postgres(url: sa.URL, path: str) -> None:

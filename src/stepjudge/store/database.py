@@ -21,7 +21,7 @@ MIGRATIONS = Path(__file__).parent / "migrations"
 
 
 @contextmanager
-def open_database(url: str | None, home: Path) -> Iterator[sa.Engine]:
+def open_database(url: str | None, home: Path, *, create: bool = True) -> Iterator[sa.Engine]:
     """STEPJUDGE_DATABASE_URL, or `url`, or SQLite in the state folder. Errors leave as Failures."""
     try:
         engine = sa.create_engine(
@@ -32,16 +32,27 @@ def open_database(url: str | None, home: Path) -> Iterator[sa.Engine]:
     if engine.dialect.name == "sqlite":
         sa.event.listen(engine, "connect", _configure_sqlite)
         sa.event.listen(engine, "begin", _begin_sqlite)
+    place = engine.url.database if engine.dialect.name == "sqlite" else engine.url
     try:
+        if not (create or _exists(engine)):
+            raise ErrorCode.not_found(
+                f"There is no stepjudge database at {place}. "
+                "Check STEPJUDGE_HOME, STEPJUDGE_DATABASE_URL and --hparams."
+            )
         with FileLock(home / "schema.lock"), engine.begin() as connection:
             _migrate(connection)
         yield engine
     except SQLAlchemyError as error:
         cause = str(getattr(error, "orig", None) or error).strip()
-        place = engine.url.database if engine.dialect.name == "sqlite" else engine.url
         raise ErrorCode.database_failed(f"The database {place} failed: {cause}") from error
     finally:
         engine.dispose()
+
+
+def _exists(engine: sa.Engine) -> bool:
+    if engine.dialect.name == "sqlite" and not Path(engine.url.database or "").is_file():
+        return False  # Connecting would create it.
+    return sa.inspect(engine).has_table("alembic_version")
 
 
 def _address(url: str | None, home: Path) -> sa.URL:

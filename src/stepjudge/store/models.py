@@ -134,6 +134,7 @@ class Submission(Base):
         Index(None, "season", "status", "queued_at"),
         Index(None, "miner_uid", "created_at"),
         Index(None, "code_hash"),
+        Index(None, "syntax_hash"),
     )
 
     number: Mapped[int] = mapped_column(primary_key=True)
@@ -147,6 +148,8 @@ class Submission(Base):
     code_hash: Mapped[str] = mapped_column(ForeignKey("code.sha256"))
     tree_hash: Mapped[str | None] = mapped_column(String(64))
     """None when the same file may be submitted again."""
+    syntax_hash: Mapped[str | None] = mapped_column(String(64))
+    """The same, kept for good. Schema 0002 didn't keep it after an `error`."""
     file_name: Mapped[str] = mapped_column(Text)
     strategy: Mapped[dict[str, int]] = mapped_column(JSON)
     created_at: Mapped[datetime] = mapped_column(UtcTime)
@@ -178,6 +181,27 @@ class Submission(Base):
     """The score, unless it is held or disqualified."""
     may_challenge: Mapped[bool] = mapped_column(default=False)
     """Its score has not been measured against the holder's yet."""
+
+
+class Move(Base):
+    """A season that a file has been moved out of."""
+
+    __tablename__ = "moves"
+
+    submission: Mapped[int] = mapped_column(ForeignKey("submissions.number"), primary_key=True)
+    season: Mapped[int] = mapped_column(ForeignKey("seasons.number"), primary_key=True)
+    at: Mapped[datetime] = mapped_column(UtcTime)
+    result: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    """What it had there, if it had been judged."""
+
+
+class Origin(Base):
+    """Where the database was last served from. A restored one is somewhere else."""
+
+    __tablename__ = "origin"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    place: Mapped[str] = mapped_column(Text)
 
 
 class Reference(Base):

@@ -13,6 +13,7 @@ from tenacity import Retrying, retry, retry_if_exception, stop_after_delay, wait
 
 from stepjudge.contract.errors import ErrorCode
 from stepjudge.store.database import READ_ONLY
+from stepjudge.store.identity import Original
 
 _WRITERS_LOCK = 0x5E9_1D6E
 _SWITCH_SECONDS = 30
@@ -36,20 +37,25 @@ class Store:
             _use_write_ahead_log(engine)
         else:
             self._reader = engine.execution_options(isolation_level="REPEATABLE READ")
+        self._original = Original(self._reader)
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
         """One consistent snapshot."""
         with Session(self._reader) as session:
+            self._original.require(session)
             yield session
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
         """Alone among all processes, so what it has read stays true until it commits."""
         with self._turn, Session(self.engine, expire_on_commit=False) as session, session.begin():
+            self._original.require(session)
             if not self._sqlite:
                 session.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITERS_LOCK)))
             yield session
+            if self._sqlite:  # The wait for the lock may have been long.
+                self._original.require(session)
 
     @retry(retry=retry_if_exception(_is_outage), wait=wait_fixed(_RETRY_SECONDS))
     def insist(self, write: Callable[[Session], object]) -> None:

@@ -11,7 +11,9 @@ from stepjudge.contract.views import RUNNING, WAITING, Status
 from stepjudge.static_check.tree_hash import tree_hash
 from stepjudge.store.history import source_of
 from stepjudge.store.models import Submission, utc_now
+from stepjudge.validator.authors import reserve
 from stepjudge.validator.standings import current_season, update_standing
+from stepjudge.validator.stops import is_cancelled
 from stepjudge.validator.turns import enqueue
 
 NO_REASON = "No reason was given."
@@ -33,6 +35,8 @@ def rejudge(session: Session, identity: str) -> None:
         raise ErrorCode.invalid_option(f"{submission.id} belongs to another season.")
     if submission.status in WAITING:
         raise ErrorCode.invalid_option(f"{submission.id} is still being judged.")
+    if is_cancelled(submission):
+        raise ErrorCode.invalid_option(f"{submission.id} was cancelled by its miner.")
     if submission.tree_hash is None:
         _forbid_copies(session, submission)
     submission.round += 1
@@ -44,11 +48,9 @@ def rejudge(session: Session, identity: str) -> None:
 
 def _forbid_copies(session: Session, submission: Submission) -> None:
     """After an `error` the file was free to be submitted again."""
-    tree = tree_hash(source_of(session, submission))
-    twins = sa.select(Submission.id).filter_by(season=submission.season, tree_hash=tree)
-    if twin := session.scalar(twins):
+    submission.syntax_hash = submission.syntax_hash or tree_hash(source_of(session, submission))
+    if twin := reserve(session, submission):
         raise ErrorCode.invalid_option(f"{twin} has the same code. Rejudge that one.")
-    submission.tree_hash = tree
 
 
 def disqualify(session: Session, identity: str, reason: str | None) -> None:

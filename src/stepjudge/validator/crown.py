@@ -64,6 +64,7 @@ def hand_back(
         sa.select(Reign)
         .join(Submission, Reign.submission == Submission.number)
         .where(Reign.season == reign.season, Reign.ended_by != ReignEnd.ANNULLED)
+        .where(Submission.season == reign.season)
         .where(Reign.submission != reign.submission, Submission.ranked_score.is_not(None))
     )
     former = session.scalars(earlier.order_by(Reign.id.desc())).first()

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 
+import sqlalchemy as sa
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
+from sqlalchemy.orm import Session
 
 from stepjudge.contract.errors import Failure
 from stepjudge.fleet.evaluators.base import Evaluator
@@ -19,6 +21,7 @@ from stepjudge.validator.hosts import roster
 from stepjudge.validator.hosts.dispatcher import Dispatcher, SeasonContext
 from stepjudge.validator.hosts.fitness import Standard, known_file, with_peak
 from stepjudge.validator.hosts.opening import find_standard
+from stepjudge.validator.restores import settle_in
 from stepjudge.validator.seasons import open_season
 from stepjudge.validator.standings import HEARTBEAT_SECONDS
 
@@ -44,6 +47,24 @@ def _on_link_of(standard: Standard, hparams: Hparams) -> Hparams:
     return hparams.model_copy(update={"link": str(link)})
 
 
+def _with_doubt_of_peak(session: Session, standard: Standard, hparams: Hparams) -> Standard:
+    """The database keeps a peak for good, and the doubt goes with it."""
+    earlier = [found for found in session.scalars(sa.select(Season.standard)) if found]
+    doubtful = standard.peak_doubtful or any(
+        found.get("peak_doubtful") and found["peak_tflops"] == standard.peak_tflops
+        for found in earlier
+    )
+    if doubtful and not hparams.mfu.cpu_peak_tflops:
+        log.warning(
+            "The season's peak of %.3g TFLOP/s for each rank was measured on a busy machine, so "
+            "every MFU may be too high. To open a season with a better one, delete "
+            "STEPJUDGE_HOME/peaks on an idle host, and set mfu.cpu_peak_tflops to the "
+            "diagnostics.peak_tflops of a `stepjudge run --json` there.",
+            standard.peak_tflops,
+        )
+    return standard.model_copy(update={"peak_doubtful": doubtful})
+
+
 class Daemon:
     def __init__(
         self,
@@ -52,14 +73,21 @@ class Daemon:
         sandbox: str,
         evaluator: Evaluator,
         urls: Sequence[str] = (),
+        still_alone: Callable[[], None] = lambda: None,
     ) -> None:
-        """Open the season. `urls` are what the evaluator was made from."""
-        self._store, self._evaluator = store, evaluator
+        """Open the season. `urls` are what the evaluator was made from.
+
+        `still_alone` raises if another daemon has taken the database.
+        """
+        self._store, self._evaluator, self._still_alone = store, evaluator, still_alone
         self.dispatchers: dict[str, Dispatcher] = {}
         standard, setter = find_standard(store, hparams, sandbox, evaluator, urls)
         hparams = _on_link_of(standard, hparams)
+        still_alone()
         with store.writing() as session:
             now = utc_now()
+            settle_in(session)
+            standard = _with_doubt_of_peak(session, standard, hparams)
             if setter:  # Otherwise nothing has changed, and the hosts carry on with their jobs.
                 # Only a crash leaves a local run behind, and its file may have been the cause.
                 queue.give_up(session, now, keep_place=evaluator.remote)
@@ -77,13 +105,18 @@ class Daemon:
 
     def run(self, check: Callable[[], None] = lambda: None) -> None:
         """Until interrupted, or until `check` raises."""
+
+        def check_all() -> None:
+            self._still_alone()
+            check()
+
         with self._heartbeat():
             try:
                 if self._evaluator.remote:
-                    self._supervise(check)
+                    self._supervise(check_all)
                 else:  # In this thread, so that a signal reaches the judge and ends its sandbox.
                     self.call_roll()
-                    next(iter(self.dispatchers.values())).run(check)
+                    next(iter(self.dispatchers.values())).run(check_all)
             except BaseException as error:
                 for dispatcher in self.dispatchers.values():
                     dispatcher.retired.set()
@@ -144,8 +177,11 @@ class Daemon:
                 raise crashes.get(timeout=_ROLL_CALL_SECONDS)
 
     def _give_up(self, *, keep_place: bool, host: int | None = None) -> None:
-        with suppress(SQLAlchemyError), self._store.writing() as session:
-            queue.give_up(session, utc_now(), keep_place=keep_place, host=host)
+        with suppress(SQLAlchemyError, Failure):
+            if host is None:
+                self._still_alone()  # Otherwise the runs are another daemon's.
+            with self._store.writing() as session:
+                queue.give_up(session, utc_now(), keep_place=keep_place, host=host)
 
     @contextmanager
     def _heartbeat(self) -> Iterator[None]:

@@ -16,6 +16,7 @@ from stepjudge.store.history import keep_code
 from stepjudge.store.models import Miner, Season, Submission, utc_now
 from stepjudge.store.transactions import Store
 from stepjudge.validator import pauses, trail
+from stepjudge.validator.authors import refuse_copy
 from stepjudge.validator.standings import current_season, rules_of
 from stepjudge.validator.turns import enqueue
 
@@ -28,7 +29,7 @@ def receive(store: Store, miner_uid: int, source: Source) -> str:
     strategy, tree = check_apart(source, rules)
     with store.writing() as session:
         now = utc_now()
-        season = _admit(session, miner_uid, Submission.tree_hash == tree, now)
+        season = _admit(session, miner_uid, Submission.syntax_hash == tree, now)
         keep_code(session, source)
         season.submissions += 1
         miner = session.get_one(Miner, miner_uid)
@@ -40,6 +41,7 @@ def receive(store: Store, miner_uid: int, source: Source) -> str:
             miner_uid=miner_uid,
             code_hash=source.sha256,
             tree_hash=tree,
+            syntax_hash=tree,
             file_name=source.name,
             strategy=asdict(strategy),
             status=Status.PENDING,
@@ -59,22 +61,8 @@ def _admit(session: Session, miner_uid: int, same: sa.ColumnElement[bool], now: 
     pauses.require_uploads_open(session)
     if session.get_one(Miner, miner_uid).token_hash is None:  # An upload can wait for minutes.
         raise ErrorCode.unauthorized("The token (STEPJUDGE_TOKEN) has been revoked.")
-    twins = sa.select(Submission).where(
-        same, Submission.season == season.number, Submission.tree_hash.is_not(None)
-    )
-    if twin := session.scalars(twins).first():
-        own = twin.miner_uid == miner_uid
-        raise ErrorCode.duplicate(
-            f"This code was already submitted in this season{f', as {twin.id}' * own}. "
-            "Comments and layout don't count: change the code, and submit it again.",
-            submission_id=twin.id if own else None,
-        )
-    last = session.scalar(
-        sa.select(Submission.created_at)
-        .where(Submission.miner_uid == miner_uid, Submission.status != Status.ERROR)
-        .order_by(Submission.created_at.desc())
-        .limit(1)
-    )
+    refuse_copy(session, season.number, miner_uid, same)
+    last = _wait_began(session, miner_uid, now)
     rules = rules_of(season)
     wait = timedelta(seconds=rules.min_blocks_between_commits * rules.block_time)
     if last and wait and now < last + wait:
@@ -85,3 +73,11 @@ def _admit(session: Session, miner_uid: int, same: sa.ColumnElement[bool], now: 
             retry_after_seconds=seconds,
         )
     return season
+
+
+def _wait_began(session: Session, miner_uid: int, now: datetime) -> datetime | None:
+    """Only the host's fault spares a miner the wait. A clock set back doesn't lengthen it."""
+    counts = sa.or_(Submission.status != Status.ERROR, Submission.error_code == ErrorCode.cancelled)
+    own = sa.select(Submission.created_at).where(Submission.miner_uid == miner_uid, counts)
+    last = session.scalar(own.order_by(Submission.number.desc()).limit(1))
+    return last and min(last, session.get_one(Miner, miner_uid).submitted_at or now, now)

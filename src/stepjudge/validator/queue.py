@@ -15,6 +15,7 @@ from stepjudge.store.models import Judging, Reference, Season, Submission, Title
 from stepjudge.validator import scoring, title_matches, trail
 from stepjudge.validator.judgings import in_round, round_so_far, running
 from stepjudge.validator.standings import rules_of, update_standing
+from stepjudge.validator.stops import is_cancelled
 from stepjudge.validator.turns import enqueue
 
 LOST = Verdict().failed(ErrorCode.host_lost("The host was lost before it gave a verdict."))
@@ -52,6 +53,8 @@ def report(session: Session, judging_id: int, verdict: Verdict, now: datetime) -
         replicas = submission.strategy["dp_size"]
         held = Reference(draw=judging.draw, run=judging.run, replicas=replicas, host=judging.host)
         session.merge(held)
+    if is_cancelled(submission):
+        return True
     if verdict.success and verdict.diagnostics.flags:
         _hold(session, submission, " ".join(verdict.diagnostics.flags), now)
     # A slow spell of the host can lose a title match, but only wrong work takes a score away.

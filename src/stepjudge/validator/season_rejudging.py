@@ -13,6 +13,7 @@ from stepjudge.store.models import Judging, Submission
 from stepjudge.store.transactions import Store
 from stepjudge.validator import admin
 from stepjudge.validator.standings import current_season, rules_of
+from stepjudge.validator.stops import is_cancelled
 
 _BATCH = 50
 
@@ -69,6 +70,8 @@ def carry_out(store: Store, planned: Plan) -> None:
 def _exemption(entry: Submission) -> str | None:
     if entry.disqualified is not None:
         return "It is disqualified."
+    if is_cancelled(entry):
+        return "Its miner cancelled it."
     return "It is still being judged." if entry.status in WAITING else None
 
 

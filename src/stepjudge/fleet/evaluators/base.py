@@ -21,7 +21,10 @@ class Host(ABC):
 
     @abstractmethod
     def evaluate(self, job_id: str, job: Job, on_phase: OnPhase) -> Verdict:
-        """A remote host that has this id already carries on with it, or has its verdict."""
+        """A remote host that has this id already carries on with it, or has its verdict.
+
+        It heeds `judge.stopping`, and returns once the job has ended and its sandbox has gone.
+        """
 
     @abstractmethod
     def is_free(self, patience: float) -> bool:

@@ -9,7 +9,14 @@ from stepjudge.contract.errors import ConfigError, ErrorCode, Failure
 from stepjudge.contract.job import Job
 from stepjudge.contract.verdict import Verdict
 from stepjudge.fleet.evaluators.remote import CALL_SECONDS, RemoteHost
-from stepjudge.fleet.worker.messages import Order, Progress, Receipt, WorkerHealth, read_token
+from stepjudge.fleet.worker.messages import (
+    Order,
+    Progress,
+    Receipt,
+    Stopping,
+    WorkerHealth,
+    read_token,
+)
 from stepjudge.judge.phases import OnPhase
 
 _FIRST_CONTACT_SECONDS = 3
@@ -34,6 +41,9 @@ class HttpHost(RemoteHost):
             if failure.code == ErrorCode.unknown_job:
                 raise ErrorCode.host_lost(failure.message) from None
             raise
+
+    def stop(self, job_id: str) -> bool:
+        return self._client.post(f"/stop/{job_id}", Stopping, b"").known
 
     def busy(self) -> bool:
         return self._client.get("/health", WorkerHealth).busy

@@ -66,6 +66,9 @@ class RayHost(RemoteHost):
     def progress(self, job_id: str, seen: str) -> Progress:
         return Progress.model_validate_json(self._call("progress", job_id, seen))
 
+    def stop(self, job_id: str) -> bool:
+        return bool(self._call("stop", job_id))
+
     def busy(self) -> bool:
         return bool(self._call("busy"))
 

@@ -15,6 +15,7 @@ from stepjudge.contract.verdict import Verdict
 from stepjudge.fleet.evaluators.base import Host
 from stepjudge.fleet.worker.messages import HOLD_SECONDS, Order, Progress
 from stepjudge.judge.phases import OnPhase
+from stepjudge.judge.stopping import stop_is_asked
 
 T = TypeVar("T")
 
@@ -23,13 +24,17 @@ _BUSY_SECONDS = 1
 
 
 class RemoteHost(Host):
-    """The three calls raise a Failure. One with the code `unreachable` is worth repeating."""
+    """The four calls raise a Failure. One with the code `unreachable` is worth repeating."""
 
     @abstractmethod
     def post(self, order: Order) -> None: ...
 
     @abstractmethod
     def progress(self, job_id: str, seen: str) -> Progress: ...
+
+    @abstractmethod
+    def stop(self, job_id: str) -> bool:
+        """Whether it knows the job."""
 
     @abstractmethod
     def busy(self) -> bool: ...
@@ -43,6 +48,10 @@ class RemoteHost(Host):
         allowed = order.allowed_seconds + hparams.host_timeout  # The worker gives up first.
         deadline = time.monotonic() + allowed
         while time.monotonic() < deadline:
+            if stop_is_asked() and not (
+                posted := _persist(partial(self.stop, job_id), hparams.host_timeout)
+            ):
+                return Verdict(seed=job.seed).failed(ErrorCode.cancelled("The run never began."))
             if posted := posted or self._offer(order, hparams.host_timeout):
                 progress = _persist(partial(self.progress, job_id, seen), hparams.host_timeout)
                 if progress.result:

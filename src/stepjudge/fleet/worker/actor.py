@@ -16,6 +16,8 @@ class WorkerActor:
                 self._worker.post(Order.parse(*arguments))
             elif method == "progress":
                 return self._worker.progress(*arguments).model_dump_json(), None
+            elif method == "stop":
+                return self._worker.stop(*arguments), None
             return self._worker.busy(), None
         except Failure as failure:
             return None, (failure.code, failure.message)

@@ -60,6 +60,14 @@ class Worker:
             )
             return entry.progress
 
+    def stop(self, job_id: str) -> bool:
+        """Whether the job is known. Unless it has a verdict first, it ends as `cancelled`."""
+        with self._changed:
+            entry = self._entries.get(job_id)
+        if entry and entry.progress.result is None:
+            self._judge.stop(job_id)
+        return entry is not None
+
     def close(self) -> None:
         """Return once no sandbox is left."""
         self._judge.close()

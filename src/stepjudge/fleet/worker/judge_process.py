@@ -1,7 +1,7 @@
 """The judge in a child process, so that no request competes with its clock for one interpreter.
 
-It reads an order from each line, and writes a line for each step of progress. When its parent
-goes, however that happens, it destroys its sandbox and ends.
+Each line that it reads is an order, or names a job to stop. It writes a line for each step of
+progress. When its parent goes, however that happens, it destroys its sandbox and ends.
 """
 
 import os
@@ -17,6 +17,9 @@ from queue import SimpleQueue
 from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.verdict import Verdict
 from stepjudge.fleet.worker.messages import Order, Progress
+from stepjudge.judge.stopping import stopped_by
+
+_STOP = b"stop "
 
 
 class JudgeProcess:
@@ -52,6 +55,12 @@ class JudgeProcess:
         failure = ErrorCode.judge_failed(f"The judge's process failed: {cause}.")
         yield Progress.ended(Verdict(seed=order.job.seed).failed(failure))
 
+    def stop(self, job_id: str) -> None:
+        assert self._child.stdin
+        with suppress(OSError, ValueError):  # The judge has gone, and `run` says so.
+            self._child.stdin.write(_STOP + job_id.encode() + b"\n")
+            self._child.stdin.flush()
+
     def close(self) -> None:
         self._closed = True
         self._end()
@@ -79,12 +88,16 @@ def _serve() -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1, encoding="utf-8")
     os.dup2(2, 1)  # Whatever a library prints must not pass for a reply.
     orders: SimpleQueue[bytes] = SimpleQueue()
+    stops: dict[str, threading.Event] = {}  # A stop can overtake its order.
     main = threading.get_ident()
 
     def listen() -> None:
         with os.fdopen(os.dup(0), "rb") as lines:
             for line in lines:
-                orders.put(line)
+                if line.startswith(_STOP):
+                    stops.setdefault(line.split()[1].decode(), threading.Event()).set()
+                else:
+                    orders.put(line)
         signal.pthread_kill(main, signal.SIGTERM)
 
     def reply(progress: Progress) -> None:
@@ -99,8 +112,10 @@ def _serve() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     threading.Thread(target=listen, daemon=True).start()
     while True:
-        job = Order.parse(orders.get()).job
-        reply(Progress.ended(evaluate(job, lambda phase: reply(Progress(phase=phase)))))
+        order = Order.parse(orders.get())
+        with stopped_by(stops.setdefault(order.job_id, threading.Event())):
+            reply(Progress.ended(evaluate(order.job, lambda phase: reply(Progress(phase=phase)))))
+        del stops[order.job_id]
 
 
 if __name__ == "__main__":

@@ -60,6 +60,10 @@ class Receipt(BaseModel):
     job_id: str
 
 
+class Stopping(BaseModel):
+    known: bool
+
+
 class Progress(BaseModel):
     status: Literal["pending", "done", "failed"] = "pending"
     """`done` if the file was accepted or rejected, and `failed` if it could not be judged."""

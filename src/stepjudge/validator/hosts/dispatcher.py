@@ -20,7 +20,7 @@ from stepjudge.fleet.evaluators.base import Host
 from stepjudge.hparams.settings import Hparams
 from stepjudge.store.models import HostRecord, utc_now
 from stepjudge.store.transactions import Store
-from stepjudge.validator import claims, queue, scoring, trail
+from stepjudge.validator import claims, clock, queue, scoring, stops, trail
 from stepjudge.validator.hosts import faults, roster
 from stepjudge.validator.hosts.fitness import Standard, facts_of, known_job
 from stepjudge.validator.pauses import pause_of
@@ -78,6 +78,7 @@ class Dispatcher:
             self._lose(failure)
             return False
         with context.store.writing() as session:
+            clock.catch_up(session, context.season, utc_now())
             due = roster.answered(session, self.number, free, utc_now())
             due = due and not pause_of(session)
         if due and context.known_file:
@@ -127,6 +128,18 @@ class Dispatcher:
         return verdict, self.context.standard.objection(verdict, tolerance)
 
     def _judge(self, work: claims.Assignment) -> None:
+        store = self.context.store
+        with stops.watching(store, work.judging) as stop:
+            verdict = self._evaluate(work)
+        if stop.is_set() and not scoring.counted([verdict]):  # A verdict that came first stands.
+            log.info("%s on %s: stopped.", work.submission_id, self)
+            store.insist(
+                lambda session: queue.give_up(session, utc_now(), keep_place=True, host=self.number)
+            )
+        else:
+            self._report(work, verdict)
+
+    def _evaluate(self, work: claims.Assignment) -> Verdict:
         context, store = self.context, self.context.store
 
         def on_phase(phase: str) -> None:
@@ -148,7 +161,7 @@ class Dispatcher:
             verdict = queue.LOST
         if verdict.diagnostics.season and (why := context.standard.mismatch(verdict.diagnostics)):
             verdict = verdict.failed(ErrorCode.season_changed(f"The host has changed. {why}"))
-        self._report(work, verdict)
+        return verdict
 
     def _report(self, work: claims.Assignment, verdict: Verdict) -> None:
         faulted = verdict.exit_code > 1

@@ -14,6 +14,7 @@ from stepjudge.contract.views import HostFacts
 from stepjudge.hparams.file import may_share_a_link
 from stepjudge.hparams.link import Link
 from stepjudge.hparams.settings import Hparams, Mfu
+from stepjudge.judge.score import BUSY_PEAK
 from stepjudge.paths import bundled
 from stepjudge.static_check.check import static_check
 
@@ -32,12 +33,14 @@ class Standard(HostFacts):
     """The daemon's `--evaluator` options, as of its last start."""
     season_key: str
     peak_tflops: float | None
+    peak_doubtful: bool = False
+    """It was measured on a busy machine."""
 
     @classmethod
     def set_by(cls, verdict: Verdict, setup: str, urls: Sequence[str]) -> Self:
         notes = verdict.diagnostics
         assert notes.season
-        facts = dict(facts_of(verdict), urls=tuple(urls))
+        facts = dict(facts_of(verdict), urls=tuple(urls), peak_doubtful=BUSY_PEAK in notes.notices)
         return cls(**facts, setup=setup, season_key=notes.season, peak_tflops=notes.peak_tflops)
 
     def mismatch(self, notes: Diagnostics) -> str | None:

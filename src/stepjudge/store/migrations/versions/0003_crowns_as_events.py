@@ -1,5 +1,6 @@
 """Reigns as records, title matches with an audit, miners' turns and the trail of events."""
 
+import secrets
 from datetime import UTC, datetime
 from itertools import zip_longest
 from typing import Any
@@ -24,6 +25,9 @@ def upgrade() -> None:
     _record_past_reigns()
     op.drop_column("seasons", "crown")
     _add_turns()
+    _add_authorship()
+    _add_moves()
+    _add_origin()
     _add_events()
     _add_bookmarks()
     _add_pauses()
@@ -83,6 +87,39 @@ def _record_past_reigns() -> None:
 
 def _time(text: str) -> datetime:
     return datetime.fromisoformat(text).astimezone(UTC).replace(tzinfo=None)
+
+
+def _add_authorship() -> None:
+    op.add_column("submissions", sa.Column("syntax_hash", sa.String(64)))
+    op.create_index("ix_submissions_syntax_hash", "submissions", ["syntax_hash"])
+    op.execute(
+        "UPDATE submissions SET syntax_hash = (SELECT max(twin.tree_hash) FROM submissions AS twin"
+        " WHERE twin.code_hash = submissions.code_hash)"
+    )
+    # A copy from an earlier season keeps its score, but no longer stands in its author's way.
+    op.execute(
+        "UPDATE submissions SET tree_hash = NULL WHERE miner_uid != (SELECT twin.miner_uid"
+        " FROM submissions AS twin WHERE twin.syntax_hash = submissions.syntax_hash"
+        " ORDER BY twin.number LIMIT 1)"
+    )
+
+
+def _add_moves() -> None:
+    op.create_table(
+        "moves",
+        sa.Column("submission", sa.Integer, sa.ForeignKey("submissions.number"), primary_key=True),
+        sa.Column("season", sa.Integer, sa.ForeignKey("seasons.number"), primary_key=True),
+        _required("at", sa.DateTime),
+        sa.Column("result", sa.JSON),
+    )
+
+
+def _add_origin() -> None:
+    op.create_table(
+        "origin", sa.Column("id", sa.Integer, primary_key=True), _required("place", sa.Text)
+    )
+    if op.get_bind().dialect.name == "sqlite":  # It tells this file from one copied over it.
+        op.execute(f"PRAGMA user_version = {1 + secrets.randbits(30)}")
 
 
 def _add_turns() -> None:
