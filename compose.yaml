@@ -31,6 +31,7 @@ services:
     <<: *service
     environment:
       <<: *database
+      STEPJUDGE_LOG_FORMAT: ${STEPJUDGE_LOG_FORMAT:-text}
       STEPJUDGE_API_KEY: ${STEPJUDGE_API_KEY:-}
     ports: ["${LISTEN:-127.0.0.1:8080}:8080"]
     read_only: true
@@ -48,6 +49,8 @@ services:
       <<: *database
       STEPJUDGE_HOME: &home ${STEPJUDGE_HOME:-/var/lib/stepjudge}
       STEPJUDGE_REVIEW_KEY: ${STEPJUDGE_REVIEW_KEY:-}
+      STEPJUDGE_WEBHOOK_URL: ${STEPJUDGE_WEBHOOK_URL:-}
+      STEPJUDGE_LOG_FORMAT: ${STEPJUDGE_LOG_FORMAT:-text}
       EVAL_AUTH_TOKEN: ${EVAL_AUTH_TOKEN:-}
       HF_TOKEN: ${HF_TOKEN:-}
       NVIDIA_VISIBLE_DEVICES: all

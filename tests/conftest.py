@@ -25,7 +25,8 @@ def home(tmp_path_factory):
         # No test may reach the caller's own database, validator or keys.
         for name in ("DATABASE_URL", "URL", "TOKEN", "API_KEY", "REVIEW_KEY", "WEBHOOK_URL"):
             patch.delenv(f"STEPJUDGE_{name}", raising=False)
-        patch.delenv("EVAL_AUTH_TOKEN", raising=False)
+        for name in ("EVAL_AUTH_TOKEN", "STEPJUDGE_LOG_LEVEL", "STEPJUDGE_LOG_FORMAT"):
+            patch.delenv(name, raising=False)
         patch.setenv("STEPJUDGE_HOME", str(folder))
         # Only tests that ask for an engine get to see one.
         patch.setenv("DOCKER_HOST", f"unix://{folder}/no-engine.sock")

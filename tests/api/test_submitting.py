@@ -140,4 +140,5 @@ def test_schemathesis_finds_no_server_error(api, token, competition, tmp_path):
     command = [program, "run", str(api.base_url.join("/openapi.json")), "-H", header]
     done = subprocess.run(command + options.split(), cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Tested: 15" in done.stdout
+    operations = sum(map(len, api.get("/openapi.json").json()["paths"].values()))
+    assert operations > 13 and f"Tested: {operations}" in done.stdout

@@ -20,8 +20,14 @@ from tests.validator.service import descendants
 
 RULES = hparams(docker={"num_gpus": 1}, static_check={"forbidden": ["math"], "allowed": ["mmap"]})
 GOOD = Source("é.py", "import mmap\n" + code("é\n"))
-# Quick to compile and slow to check, whatever the machine: only the API refuses more than 500 kB.
-SLOW = Source("slow.py", code(1) + "if 0:\n" + f" a{'.b' * 400}\n" * 1500)
+
+
+def chains(count):
+    """Far cheaper to compile than to check."""
+    return Source("slow.py", code(1) + "if 0:\n" + f" a{'.b' * 400}\n" * count)
+
+
+SLOW = chains(1000)
 
 
 def outcome(check, source):
@@ -39,15 +45,19 @@ def test_it_says_what_the_check_says_here_and_parses_nothing_here(monkeypatch):
     assert found == expected
 
 
-@pytest.mark.parametrize(
-    ("limit", "value", "words"),
-    [("COMPILE_CPU_SECONDS", 1, "in 1 CPU seconds"), ("COMPILE_MEMORY_BYTES", 60 << 20, "60 MiB")],
-)
-def test_a_file_that_compiles_is_still_cut_off_at_the_limits(monkeypatch, limit, value, words):
-    monkeypatch.setattr(syntax, limit, value)
+def test_a_file_that_compiles_in_time_is_cut_off_when_its_check_is_slow(monkeypatch):
+    monkeypatch.setattr(syntax, "COMPILE_CPU_SECONDS", 1)
     error_code, message, _ = outcome(check_apart, SLOW)
-    assert error_code == "syntax_error" and words in message
+    assert error_code == "syntax_error" and "too complex to check in 1 CPU seconds" in message
     assert check_apart(GOOD, RULES).tree_hash == tree_hash(GOOD)
+
+
+def test_a_file_that_compiles_in_the_memory_is_cut_off_when_its_check_swells(monkeypatch):
+    monkeypatch.setattr(syntax, "COMPILE_CPU_SECONDS", 600)
+    monkeypatch.setattr(syntax, "COMPILE_MEMORY_BYTES", 130 << 20)
+    syntax._try_compiling(wide := chains(600))
+    error_code, message, _ = outcome(check_apart, wide)
+    assert error_code == "syntax_error" and "too complex" in message
 
 
 @pytest.mark.parametrize("victim", ["checker", "fork"])

@@ -158,7 +158,7 @@ def test_the_real_service_logs_json_and_keeps_the_url_to_itself(
 
 
 def test_a_fatal_error_is_a_json_line_too_and_lower_levels_are_left_out(fresh_home, tmp_path):
-    options = "--log-format", "json", "--log-level", "ERROR", "--evaluator", "nonsense"
+    options = "--log-format", "json", "--log-level", "ERROR", "--evaluator", "nowhere"
     done = cli("serve", "--port", 0, "--hparams", benchmark_file(tmp_path, netuid=3), *options)
     (line,) = map(json.loads, done.stderr.splitlines())
-    assert (done.returncode, line["level"]) == (2, "error") and "nonsense" in line["message"]
+    assert (done.returncode, line["level"]) == (2, "error") and "EVAL_AUTH_TOKEN" in line["message"]

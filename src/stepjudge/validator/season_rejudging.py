@@ -41,7 +41,7 @@ def plan(session: Session) -> Plan:
         if why := _exemption(entry):
             found.skipped[entry.id] = why
             continue
-        tree = entry.tree_hash or tree_hash(source_of(session, entry))
+        tree = entry.tree_hash or entry.syntax_hash or tree_hash(source_of(session, entry))
         if (twin := owners.setdefault(tree, entry.id)) != entry.id:
             found.skipped[entry.id] = f"{twin} has the same code."
         else:
