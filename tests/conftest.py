@@ -23,7 +23,15 @@ def home(tmp_path_factory):
     (folder / "references").symlink_to(shared / "references")
     with pytest.MonkeyPatch.context() as patch:
         # No test may reach the caller's own database, validator or keys.
-        for name in ("DATABASE_URL", "URL", "TOKEN", "API_KEY", "REVIEW_KEY", "WEBHOOK_URL"):
+        for name in (
+            "DATABASE_URL",
+            "URL",
+            "TOKEN",
+            "API_KEY",
+            "REVIEW_KEY",
+            "TRUSTED_NAMES",
+            "WEBHOOK_URL",
+        ):
             patch.delenv(f"STEPJUDGE_{name}", raising=False)
         for name in ("EVAL_AUTH_TOKEN", "STEPJUDGE_LOG_LEVEL", "STEPJUDGE_LOG_FORMAT"):
             patch.delenv(name, raising=False)

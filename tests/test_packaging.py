@@ -16,6 +16,19 @@ from tests.support import ROOT, cli
 
 pytestmark = pytest.mark.slow
 
+TEMPLATES = list(ROOT.glob("src/stepjudge/api/page/templates/*"))
+PAGE = """
+from fastapi.testclient import TestClient
+from stepjudge import paths
+from stepjudge.api.app import create_app
+from stepjudge.store.database import open_database
+from stepjudge.store.transactions import Store
+
+with open_database(None, paths.home()) as engine:
+    client = TestClient(create_app(Store(engine)))
+    print(*(client.get(path).status_code for path in ("/", "/page.css", "/icon.svg")))
+"""
+
 
 def run(program, *arguments, **options):
     done = cli(*arguments, program=str(program), **options)
@@ -81,6 +94,8 @@ def test_a_wheel_built_from_the_source_archive(repository, scripts, tmp_path, fr
         names = archive.namelist()
     assert {Path(name).parts[0] for name in names if ".dist-info" not in name} == {"stepjudge"}
     assert install_and_judge(scripts, wheel, tmp_path)["success"]
+    assert run(scripts / "python", "-c", PAGE, cwd=tmp_path).split() == ["200"] * 3
+    assert {f"stepjudge/api/page/templates/{path.name}" for path in TEMPLATES} <= set(names)
     # It would build the same image as the checkout.
     context = "from stepjudge.sandbox.image import content_hash; print(content_hash())"
     assert run(scripts / "python", "-c", context, cwd=tmp_path).strip() == content_hash()

@@ -43,7 +43,7 @@ class Client:
         if not usable:
             raise ErrorCode.invalid_option(f"{url!r} is not an http:// or https:// URL.")
 
-    def get(self, path: str, kind: type[T], **query: int | str) -> T:
+    def get(self, path: str, kind: type[T], /, **query: int | str) -> T:
         return self._request("GET", path, kind, params=query)
 
     def post(self, path: str, kind: type[T], content: bytes, **query: str) -> T:

@@ -21,12 +21,14 @@ FIELDS = {
     "/api/stats/history": "submission_id mfu timestamp",
     "/api/stats/queue": "queued_count pending_count running_count finished_count failed_count "
     "avg_wait_time_seconds avg_score",
-    "/api/stats/threshold": "current_threshold decayed_threshold last_improvement updated_at",
+    "/api/stats/threshold": "current_threshold decayed_threshold last_improvement updated_at "
+    "last_update_block",
     "/api/submissions/{submission_id}": "submission_id miner_hotkey miner_uid code_hash "
-    "spec_version status created_at updated_at final_score error_message",
+    "spec_version status created_at updated_at final_score error_message bucket_path "
+    "payment_verified",
     "/api/submissions/{submission_id}/evaluations": "evaluation_id submission_id mfu "
-    "tokens_per_second total_tokens wall_time_seconds success error created_at",
-    "/api/submissions/{submission_id}/code": "code code_hash",
+    "tokens_per_second total_tokens wall_time_seconds success error created_at evaluator_hotkey",
+    "/api/submissions/{submission_id}/code": "code code_hash code_content",
 }
 
 
@@ -202,7 +204,11 @@ def test_code_is_published_only_once_it_is_judged(api, competition):
             "code_withheld",
         )
         competition.play(10)
-    assert api.get(path).json() == {"code": code("é"), "code_hash": Source("", code("é")).sha256}
+    assert api.get(path).json() == {
+        "code": code("é"),
+        "code_hash": Source("", code("é")).sha256,
+        "code_content": code("é"),
+    }
 
 
 @sqlite_only

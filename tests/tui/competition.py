@@ -11,7 +11,7 @@ from stepjudge.contract.errors import SubmissionError
 from stepjudge.contract.source import Source
 from stepjudge.contract.verdict import Check, Diagnostics, Verdict
 from stepjudge.contract.views import HostFacts
-from stepjudge.store.models import utc_now
+from stepjudge.store.models import Judging, Submission, utc_now
 from stepjudge.validator import claims, intake, miners, queue
 from stepjudge.validator.hosts import roster
 from stepjudge.validator.seasons import open_season
@@ -93,4 +93,17 @@ class Competition:
     def score(self, name, mfu, **file):
         identity = self.submit(name, **file)
         self.judge(passed(mfu), passed(mfu))
+        self.play_matches()
         return identity
+
+    def play_matches(self):
+        """Each file runs at its score, until nobody challenges."""
+        while self._challenger():
+            judging = self.claim()
+            with self.store.writing() as session:
+                entry = session.get(Submission, session.get(Judging, judging).submission)
+                queue.report(session, judging, passed(entry.score), utc_now())
+
+    def _challenger(self):
+        with self.store.reading() as session:
+            return current_season(session).challenger

@@ -72,6 +72,7 @@ async def test_a_real_zero_is_a_figure(competition):
     competition.open(evaluation_runs=1)
     competition.submit("miner-1")
     competition.judge(passed(0.001))
+    competition.play_matches()
     competition.submit("miner-2")
     competition.judge(passed(0.0))
     competition.submit("miner-3")
@@ -83,6 +84,22 @@ async def test_a_real_zero_is_a_figure(competition):
             "miner-2 finished 0.00%",
             "miner-3 queued —",
         )
+
+
+@in_event_loop
+async def test_nobody_is_crowned_until_the_first_audit_has_passed(competition):
+    first = competition.submit("miner-1")
+    competition.judge(passed(40), passed(40))
+    async with watching(competition.url) as viewer:
+        await viewer.sees("40.00% — 1.00% nobody yet", f"Audit pending: {first}", " 1 miner-1 40")
+        assert "♛" not in viewer.text
+        await viewer.press("enter")
+        await viewer.sees("Title match due for its audit, with no holder to beat")
+        competition.play_matches()
+        await viewer.press("r")
+        await viewer.sees("♛ held by this file", "Title match won", "3 audit 40.00% .* passed host")
+        await viewer.press("escape", "r")
+        await viewer.sees("40.00% 40.40% 1.00% ♛ miner-1", "♛ 1 miner-1")
 
 
 @in_event_loop

@@ -11,6 +11,7 @@ async def test_runs_median_checks_and_code(competition):
     competition.open(evaluation_runs=3)
     identity = competition.submit("miner-1")
     competition.judge(passed(42), passed(40), passed(41))
+    competition.play_matches()
     async with watching(competition.url) as viewer:
         await viewer.sees("♛ 1")
         await viewer.press("enter")

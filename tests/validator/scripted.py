@@ -96,6 +96,7 @@ class ScriptedCompetition:
         for module in ("intake", "daemon", "hosts.dispatcher", "admin"):
             monkeypatch.setattr(f"stepjudge.validator.{module}.utc_now", self.now)
         monkeypatch.setattr("stepjudge.api.routes.utc_now", self.now)
+        monkeypatch.setattr("stepjudge.api.page.routes.utc_now", self.now)
         monkeypatch.setattr(
             "stepjudge.validator.hosts.opening.survey",
             lambda rules, sandbox: self._local.check(rules).diagnostics,

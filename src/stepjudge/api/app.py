@@ -1,11 +1,13 @@
 """The validator's FastAPI application."""
 
+import asyncio
 from importlib.metadata import version
 
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 
-from stepjudge.api import monitoring, routes
+from stepjudge.api import monitoring, routes, spectators
+from stepjudge.api.page import routes as page
 from stepjudge.api.readiness import ReadinessProbe
 from stepjudge.api.refusals import explain_refusals
 from stepjudge.api.upload_desk import UploadDesk
@@ -18,6 +20,9 @@ def create_app(store: Store, api_key: str | None = None) -> FastAPI:
     app.state.uploads, app.state.readiness = UploadDesk(store), ReadinessProbe(store)
     app.include_router(monitoring.router)
     for router in (routes.health, routes.public, routes.miners):
+        app.include_router(router)
+    app.state.pages = asyncio.Semaphore(2)
+    for router in (spectators.router, page.router, page.static):
         app.include_router(router)
     app.add_middleware(
         CORSMiddleware, allow_origins=["*"], allow_methods=["GET"], allow_headers=["X-API-Key"]

@@ -31,15 +31,16 @@ _STATUSES: dict[str, int] = {
     ErrorCode.busy: 429,
 }
 _BY_OWNER = {Owner.SUBMISSION: 422, Owner.OPERATOR: 400, Owner.HOST: 503}
+REFUSED = (Failure, RequestValidationError, ClientDisconnect, OperationalError, PoolTimeout)
 
 
 def explain_refusals(app: FastAPI) -> None:
-    for kind in (Failure, RequestValidationError, ClientDisconnect, OperationalError, PoolTimeout):
-        app.add_exception_handler(kind, _refuse)
-    app.add_exception_handler(404, _refuse)
+    for kind in REFUSED:
+        app.add_exception_handler(kind, refuse)
+    app.add_exception_handler(404, refuse)
 
 
-async def _refuse(request: Request, error: Exception) -> JSONResponse:
+async def refuse(request: Request, error: Exception) -> JSONResponse:
     failure = as_failure(error)
     if isinstance(error, OperationalError | PoolTimeout):
         logging.getLogger("stepjudge").warning("The database is unavailable: %s", error)

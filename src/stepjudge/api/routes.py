@@ -18,6 +18,7 @@ from stepjudge.validator.miners import authenticate
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
+SeasonNumber = Annotated[int | None, Query(ge=1, le=10**9, description="By default the current.")]
 
 
 async def _store(request: Request) -> Store:
@@ -62,11 +63,11 @@ async def is_healthy() -> views.Health:
 
 @public.get("/leaderboard")
 def leaderboard(
-    store: Database, limit: Limit = 50, offset: Offset = 0
+    store: Database, limit: Limit = 50, offset: Offset = 0, season: SeasonNumber = None
 ) -> list[views.LeaderboardEntry]:
     """The crown's holder first, then the rest by score."""
     with store.reading() as session:
-        return statistics.leaderboard(session, limit, offset)
+        return statistics.leaderboard(session, limit, offset, season)
 
 
 @public.get("/api/stats/overview")
@@ -128,6 +129,15 @@ def code(store: Database, submission_id: str) -> views.CodeView:
     """Withheld (403) until the submission has been judged."""
     with store.reading() as session:
         return submissions.code(session, find_submission(session, submission_id))
+
+
+@miners.get("/api/submissions")
+def own_submissions(
+    store: Database, miner_uid: MinerUid, limit: Limit = 20, offset: Offset = 0
+) -> list[views.SubmissionView]:
+    """The token's miner's, of every season, newest first."""
+    with store.reading() as session:
+        return submissions.of_miner(session, miner_uid, limit, offset)
 
 
 @miners.get("/api/submissions/{submission_id}/diagnosis")

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from stepjudge.api.hosts import current_jobs, describe_hosts
+from stepjudge.api.seasons import find_season, holder_of
 from stepjudge.api.submissions import entry_fields
 from stepjudge.contract import views
 from stepjudge.contract.views import REJECTED, RUNNING, WAITING, Status
@@ -23,8 +24,10 @@ def _own(season: Season | None) -> sa.ColumnElement[bool]:
     return Submission.season == (season.number if season else 0)
 
 
-def leaderboard(session: Session, limit: int, offset: int) -> list[views.LeaderboardEntry]:
-    season = current_season(session)
+def leaderboard(
+    session: Session, limit: int, offset: int, number: int | None = None
+) -> list[views.LeaderboardEntry]:
+    season = find_season(session, number)
     reign = reign_of(session, season) if season else None
     ranked = sa.select(Submission).where(_own(season), Submission.ranked_score.is_not(None))
     first, skipped = [], offset
@@ -58,11 +61,8 @@ def overview(session: Session, now: datetime) -> views.Overview:
         adaptive_threshold=threshold(session, now).decayed_threshold,
     )
     if reign := reign_of(session, season):
-        holder, score = reign.holder, reign.holder.ranked_score or 0.0
-        figures.crown = views.Holder(
-            submission_id=holder.id, miner_hotkey=holder.miner.name, score=score, since=reign.since
-        )
-        figures.current_top_score = score
+        figures.crown = holder_of(reign)
+        figures.current_top_score = score = figures.crown.score
         figures.mfu_to_beat = score * (1 + figures.adaptive_threshold)
         figures.score_improvement_24h = 100 * (score / _top_score(session, season, now - _DAY) - 1)
     if season.challenger:
@@ -90,6 +90,7 @@ def threshold(session: Session, now: datetime) -> views.ThresholdStats:
         decayed_threshold=threshold_at(reign, now, rules),
         last_improvement=reign.gain,
         updated_at=reign.since,
+        last_update_block=int(reign.since.timestamp() // rules.block_time),
     )
 
 

@@ -5,11 +5,12 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from stepjudge.api.challenges import title_match_of
 from stepjudge.contract import views
 from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.verdict import Verdict
 from stepjudge.contract.views import REJECTED, Status
-from stepjudge.store.models import Code, HostRecord, Judging, Submission
+from stepjudge.store.models import Code, HostRecord, Judging, Reign, Submission
 from stepjudge.validator.scoring import public_error
 from stepjudge.validator.turns import position_of
 
@@ -33,6 +34,7 @@ def entry_fields(submission: Submission) -> dict[str, Any]:
 
 def describe(session: Session, submission: Submission) -> views.SubmissionView:
     running = sa.select(Judging.phase).filter_by(submission=submission.number, state="running")
+    reigning = sa.select(Reign.submission).filter_by(season=submission.season, until=None)
     return views.SubmissionView(
         **entry_fields(submission),
         code_hash=submission.code_hash,
@@ -42,7 +44,15 @@ def describe(session: Session, submission: Submission) -> views.SubmissionView:
         error_message=submission.error_message,
         queue_position=position_of(session, submission),
         phase=session.scalars(running).first(),
+        crowned=session.scalars(reigning).first() == submission.number,
+        title_match=title_match_of(session, submission),
+        bucket_path=f"/api/submissions/{submission.id}/code",
     )
+
+
+def of_miner(session: Session, uid: int, limit: int, offset: int) -> list[views.SubmissionView]:
+    own = sa.select(Submission).filter_by(miner_uid=uid).order_by(Submission.number.desc())
+    return [describe(session, found) for found in session.scalars(own.limit(limit).offset(offset))]
 
 
 def evaluations(
@@ -68,6 +78,7 @@ def evaluations(
                 round=judging.round,
                 title_rerun=judging.title_match is not None,
                 audit=judging.audit,
+                evaluator_hotkey=HostRecord.name_of(judging.host),
             )
         )
     return found
@@ -78,7 +89,7 @@ def code(session: Session, submission: Submission) -> views.CodeView:
     if submission.status not in (Status.FINISHED, *REJECTED) and submission.score is None:
         raise ErrorCode.code_withheld("The code is withheld until it has been judged.")
     text = session.get_one(Code, submission.code_hash).text
-    return views.CodeView(code=text, code_hash=submission.code_hash)
+    return views.CodeView(code=text, code_hash=submission.code_hash, code_content=text)
 
 
 def diagnose(session: Session, submission: Submission) -> views.Diagnosis:
@@ -86,6 +97,7 @@ def diagnose(session: Session, submission: Submission) -> views.Diagnosis:
         views.Run(
             round=judging.round,
             title_rerun=judging.title_match is not None,
+            audit=judging.audit,
             verdict=Verdict.model_validate(judging.verdict),
         )
         for judging in session.scalars(_judged(submission))

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import parse_qsl
 
 import typer
 
@@ -24,7 +25,7 @@ DEFAULT_URL = "http://127.0.0.1:8080"
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The submission.", readable=False)]
 HparamsName = Annotated[
-    str, typer.Option("--hparams", metavar="NAME|PATH", help="The benchmark's settings.")
+    str, typer.Option("--hparams", metavar="NAME|PATH|URL", help="The benchmark's settings.")
 ]
 SandboxName = Annotated[
     str, typer.Option("--sandbox", metavar="NAME", help="auto, docker, bubblewrap or process.")
@@ -91,10 +92,24 @@ def read_hparams(name: str, ranks: int | None = None, link: str | None = None) -
         Link.parse("unthrottled" if link is None else link)
     except ValueError as error:
         raise ErrorCode.invalid_option(f"--link: {error}.") from None
+    if name.lower().startswith(("http://", "https://")):
+        return _published_hparams(name, ranks, link)
     hparams = load_hparams(name, ranks=ranks, link=link)
     if unused := list(unused_keys(hparams)):
         say(f"Note: these hparams have no effect in stepjudge: {', '.join(unused)}.")
     return hparams
+
+
+def _published_hparams(url: str, ranks: int | None, link: str | None) -> "Hparams":
+    """`url` is a validator's, or that of its /api/benchmark, with or without a season."""
+    from stepjudge.client import Client
+    from stepjudge.hparams.file import overridden
+    from stepjudge.hparams.public import adopt
+
+    address, _, query = url.partition("?")
+    client = Client(address.rstrip("/").removesuffix("/api/benchmark"))
+    values = client.get("/api/benchmark", dict[str, Any], **dict(parse_qsl(query)))
+    return adopt(*overridden(values, client.url, ranks, link), say)
 
 
 def seed_for(hparams: "Hparams", given: str | None) -> str:

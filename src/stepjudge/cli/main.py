@@ -13,7 +13,7 @@ from stepjudge.cli import admin, submit
 
 _COMMANDS = (
     "run check compare history examples submit status board serve worker setup build doctor "
-    "cancel calibrate"
+    "cancel calibrate fetch reproduce"
 )
 
 app = typer.Typer(

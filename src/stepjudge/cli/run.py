@@ -18,7 +18,7 @@ _EVALUATOR = "Judge on that worker, with the token in EVAL_AUTH_TOKEN."
 
 def run(
     file: common.File,
-    hparams: Annotated[str | None, typer.Option(metavar="NAME|PATH", help=_HPARAMS)] = None,
+    hparams: Annotated[str | None, typer.Option(metavar="NAME|PATH|URL", help=_HPARAMS)] = None,
     sandbox: common.SandboxName = "auto",
     link: Annotated[str | None, typer.Option(metavar="PROFILE", help=_LINK)] = None,
     seed: common.Seed = None,

@@ -90,6 +90,25 @@ class RecentEntry(Entry):
     disqualified: bool
 
 
+class MatchStage(StrEnum):
+    DUE = "due"
+    PAIRS = "pairs"
+    AUDIT = "audit"
+    WON = "won"
+    LOST = "lost"
+    INTERRUPTED = "interrupted"
+    """One of the two was removed or rejudged, or an earlier file has become the challenger."""
+
+
+class TitleMatchView(BaseModel):
+    stage: MatchStage
+    holder_id: str | None = Field(description="Null with no holder to beat: it is only audited.")
+    gain: float | None = Field(None, description="Its median lead in the pairs, as a fraction.")
+    pairs_played: int = 0
+    max_pairs: int
+    audits_played: int = 0
+
+
 class SubmissionView(RecentEntry):
     code_hash: str
     spec_version: int = Field(description="The season's number.")
@@ -98,6 +117,10 @@ class SubmissionView(RecentEntry):
     error_message: str | None
     queue_position: int | None = Field(description="1 is next. Null unless it is waiting.")
     phase: str | None = Field(description="What its run is doing now.")
+    crowned: bool = False
+    title_match: TitleMatchView | None = Field(None, description="Its latest as the challenger.")
+    bucket_path: str = Field("", description="The route of its code.")
+    payment_verified: bool = Field(True, description="There is no fee, so none is ever owed.")
 
 
 class Evaluation(BaseModel):
@@ -116,16 +139,19 @@ class Evaluation(BaseModel):
     round: int = Field(description="1, and one more for each rejudging.")
     title_rerun: bool = Field(description="It decided the crown, and is no part of the score.")
     audit: bool = Field(False, description="It was the last step of a title match.")
+    evaluator_hotkey: str = Field("", description="The same as `host`.")
 
 
 class CodeView(BaseModel):
     code: str
     code_hash: str
+    code_content: str = Field("", description="The same as `code`.")
 
 
 class Run(BaseModel):
     round: int
     title_rerun: bool
+    audit: bool = False
     verdict: Verdict
 
 
@@ -142,6 +168,29 @@ class Holder(BaseModel):
     miner_hotkey: str
     score: float
     since: datetime
+
+
+class Crown(BaseModel):
+    """One reign."""
+
+    submission_id: str
+    miner_hotkey: str
+    final_score: float = Field(description="As it was when the reign began.")
+    since: datetime
+    until: datetime | None = Field(description="Null for the season's last holder.")
+    season: int
+    gain: float = Field(description="Over the holder that it beat, as a fraction.")
+    began_by: ReignStart
+    ended_by: ReignEnd | None
+
+
+class SeasonView(BaseModel):
+    season: int
+    current: bool
+    hardware: str | None
+    link: str
+    total_submissions: int
+    crown: Holder | None
 
 
 class Overview(BaseModel):
@@ -228,3 +277,4 @@ class ThresholdStats(BaseModel):
     decayed_threshold: float = 0
     last_improvement: float = 0
     updated_at: datetime | None = None
+    last_update_block: int = Field(0, description="`updated_at`, in `block_time`s since 1970.")

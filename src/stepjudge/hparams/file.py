@@ -44,14 +44,19 @@ def load_hparams(name: str, *, ranks: int | None = None, link: str | None = None
     for key in _PATH_KEYS:
         if isinstance(value := values.get(key), str) and value:
             values[key] = _beside(path, value)
-    origin = path.name
+    return parse_hparams(*overridden(values, path.name, ranks, link))
+
+
+def overridden(
+    values: dict[str, Any], origin: str, ranks: int | None, link: str | None
+) -> tuple[dict[str, Any], str]:
     if ranks is not None and isinstance(values.setdefault("docker", {}), dict):
         values["docker"]["num_gpus"] = ranks
         origin += f" with --num-gpus {ranks}"
     if link is not None:
         values["link"] = link
         origin += f" with --link {link}"
-    return parse_hparams(values, origin)
+    return values, origin
 
 
 def parse_hparams(values: dict[str, Any], origin: str) -> Hparams:

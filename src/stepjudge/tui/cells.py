@@ -5,18 +5,18 @@ from datetime import datetime
 from rich.text import Text
 
 from stepjudge.contract.text import plain
-from stepjudge.contract.views import RUNNING, RecentEntry, Status
+from stepjudge.contract.views import RecentEntry
+from stepjudge.contract.wording import status_of
 
 NO_VALUE = "—"
 CROWN = "♛"
 
-_STATUSES = {
-    Status.PENDING: ("queued", "dim"),
-    Status.FINISHED: ("finished", "green"),
-    Status.FAILED_VALIDATION: ("rejected", "red"),
-    Status.FAILED_EVALUATION: ("rejected", "red"),
-    Status.ERROR: ("not judged", "yellow"),
-} | {status: (status.value, "cyan") for status in RUNNING}
+_STYLES = {
+    **dict.fromkeys(("queued", "cancelled"), "dim"),
+    **dict.fromkeys(("rejected", "disqualified"), "red"),
+    **dict.fromkeys(("held", "not judged"), "yellow"),
+    "finished": "green",
+}
 
 
 def literal(text: str, style: str = "", width: int = 400) -> Text:
@@ -54,10 +54,8 @@ def layout(strategy: dict[str, int]) -> Text:
 
 
 def status(entry: RecentEntry) -> Text:
-    if entry.disqualified:
-        return Text("disqualified", "red")
-    text = Text(*_STATUSES[entry.status])
-    if entry.held:
-        held = Text("held", "yellow")
-        return held if entry.status is Status.FINISHED else Text.assemble(text, ", ", held)
+    word = status_of(entry)
+    text = Text(word, _STYLES.get(word, "cyan"))
+    if entry.held and word not in ("held", "disqualified"):
+        return Text.assemble(text, ", ", ("held", "yellow"))
     return text

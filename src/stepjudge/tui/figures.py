@@ -5,7 +5,9 @@ from typing import NamedTuple
 from rich.text import Text
 
 from stepjudge.contract import views
+from stepjudge.contract.wording import match_progress
 from stepjudge.tui.cells import CROWN, NO_VALUE, duration, layout, literal, moment, percent, status
+from stepjudge.tui.fetch import Standings
 
 
 class Figure(NamedTuple):
@@ -13,12 +15,16 @@ class Figure(NamedTuple):
     value: Text
 
 
-def headline(overview: views.Overview) -> list[Figure]:
+def headline(standings: Standings) -> list[Figure]:
+    overview, leaders = standings.overview, standings.leaders
     crown, is_open = overview.crown, overview.season is not None
     holder = literal(f"{CROWN} {crown.miner_hotkey}", "bold yellow", 66) if crown else percent(None)
+    top = percent(crown.score if crown else None, "bold yellow")
+    if leaders and not crown:
+        top, holder = percent(leaders[0].final_score, "bold"), Text("nobody yet", "dim")
     counts = f"{overview.total_submissions:,} ({overview.submissions_24h:,} in 24 h)"
     return [
-        Figure("Top MFU", percent(crown.score if crown else None, "bold yellow")),
+        Figure("Top MFU", top),
         Figure("MFU to beat", percent(overview.mfu_to_beat if crown else None, "bold cyan")),
         Figure("Threshold", percent(100 * overview.adaptive_threshold if is_open else None)),
         Figure("Crown", holder),
@@ -32,6 +38,8 @@ def notice(overview: views.Overview) -> Text | None:
     if overview.challenger_id is None:
         return None
     challenger = literal(overview.challenger_id, width=32)
+    if overview.crown is None:
+        return Text.assemble("Audit pending: ", challenger, " for the crown.", style="yellow")
     return Text.assemble("Title match pending: ", challenger, " against the crown.", style="yellow")
 
 
@@ -80,6 +88,11 @@ def submission(view: views.SubmissionView) -> list[Figure]:
         moment(view.created_at),
     )
     figures = [Figure("Miner", miner), Figure("Status", state), Figure("Score", score)]
+    if view.crowned:
+        figures.append(Figure("Crown", Text(f"{CROWN} held by this file", "bold yellow")))
+    if match := view.title_match:
+        against = literal(f", against {match.holder_id}" if match.holder_id else "", width=48)
+        figures.append(Figure("Title match", Text.assemble(match_progress(match), against)))
     if view.error_message:
         figures.append(Figure("Reason", literal(view.error_message, "red")))
     return figures

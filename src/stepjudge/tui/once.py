@@ -9,16 +9,16 @@ from stepjudge.tui.fetch import Standings
 def print_standings(standings: Standings) -> None:
     state = figures.Figure("Validator", figures.validator_state(standings.validator))
     queue = figures.validator(standings.validator, standings.queue)[0]
-    print(figures.lines([*figures.headline(standings.overview), state, queue]).plain)
+    print(figures.lines([*figures.headline(standings), state, queue]).plain)
     if notice := figures.notice(standings.overview):
         print(notice.plain)
     print()
-    print(_table(sheets.hosts(standings.validator.hosts)))
+    print(as_table(sheets.hosts(standings.validator.hosts)))
     print()
-    print(_table(sheets.leaderboard(standings.leaders, name_width=64)))
+    print(as_table(sheets.leaderboard(standings.leaders, name_width=64)))
 
 
-def _table(sheet: sheets.Sheet) -> str:
+def as_table(sheet: sheets.Sheet) -> str:
     """Never folded to the terminal's width, so that each entry stays one line."""
     if not sheet.rows:
         return sheet.if_empty

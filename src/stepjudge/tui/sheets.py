@@ -5,6 +5,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from stepjudge.contract import views
+from stepjudge.contract.wording import match_progress, part_of
 from stepjudge.tui.cells import CROWN, NO_VALUE, layout, literal, moment, percent, status
 
 _HOST_STYLES = {
@@ -35,10 +36,9 @@ class Sheet(NamedTuple):
 
 def leaderboard(entries: list[views.LeaderboardEntry], name_width: int) -> Sheet:
     def row(entry: views.LeaderboardEntry) -> Row:
-        crowned = entry.rank == 1
-        style = "bold yellow" if crowned else ""
+        style = "bold yellow" if entry.crowned else ""
         cells = [
-            Text(f"{CROWN} 1" if crowned else str(entry.rank), style),
+            Text(f"{CROWN} 1" if entry.crowned else str(entry.rank), style),
             literal(entry.miner_hotkey, style, name_width),
             percent(entry.final_score, style),
             layout(entry.strategy),
@@ -65,6 +65,30 @@ def activity(entries: list[views.RecentEntry], name_width: int) -> Sheet:
 
     columns = ["Received", "Miner", "Status", ">MFU", "Reason"]
     return Sheet(columns, [row(entry) for entry in entries], "Nothing has been submitted yet.")
+
+
+def own_submissions(found: list[views.SubmissionView]) -> Sheet:
+    def row(view: views.SubmissionView) -> Row:
+        note = view.error_code or view.phase or ""
+        if view.queue_position:
+            note = f"number {view.queue_position} in the queue"
+        elif view.crowned:
+            note = f"{CROWN} holds the crown"
+        elif view.title_match and not view.error_code:
+            note = f"title match: {match_progress(view.title_match)}"
+        cells = [
+            literal(view.submission_id, width=32),
+            moment(view.created_at),
+            Text(str(view.spec_version)),
+            status(view),
+            percent(view.final_score),
+            layout(view.strategy),
+            literal(note, width=120),
+        ]
+        return Row(view.submission_id, cells)
+
+    columns = ["Submission", "Received", ">Season", "Status", ">MFU", "dp×tp×pp", "Note"]
+    return Sheet(columns, [row(view) for view in found], "You have submitted nothing yet.")
 
 
 def hosts(found: list[views.HostView]) -> Sheet:
@@ -100,7 +124,7 @@ def runs(found: list[views.Evaluation], score: float | None) -> Sheet:
             result = Text.assemble(result, (" ◂ median", "bold"))
         cells = [
             Text(str(number)),
-            Text("title match" if run.title_rerun else f"round {run.round}"),
+            Text(part_of(run)),
             percent(run.mfu if run.success else None),
             *(Text(figure) if run.success else Text(NO_VALUE, "dim") for figure in figures),
             result,

@@ -49,7 +49,7 @@ class StandingsScreen(LiveScreen[Standings]):
     def show(self, data: Standings) -> None:
         overview = data.overview
         self.set_heading("" if overview.season is None else f"season {overview.season}")
-        for name, (label, value) in zip(_FIGURES, figures.headline(overview), strict=True):
+        for name, (label, value) in zip(_FIGURES, figures.headline(data), strict=True):
             self.query_one(f"#{name}", Static).update(Text.assemble((label, "dim"), "\n", value))
         self.query_one("#notice", Static).update(figures.notice(overview) or "")
         self.query_one(HistoryChart).points = data.history
