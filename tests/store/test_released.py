@@ -69,6 +69,15 @@ def test_the_past_reigns_are_recorded_and_a_restart_changes_none(released):
     assert_same_answers(released)
 
 
+def test_every_entry_has_a_page_and_an_old_win_is_shown_as_one(released):
+    client = TestClient(create_app(released))
+    assert "holds the crown" in client.get("/").text
+    for entry in client.get("/api/stats/recent").json():
+        assert client.get(f"/submissions/{entry['submission_id']}").status_code == 200
+    holder = client.get("/api/crowns").json()[-1]["submission_id"]
+    assert client.get(f"/api/submissions/{holder}").json()["title_match"]["stage"] == "won"
+
+
 def test_a_title_match_that_was_half_played_goes_on(released):
     client = TestClient(create_app(released))
     challenger = client.get("/api/stats/overview").json()["challenger_id"]

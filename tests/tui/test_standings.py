@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from stepjudge.validator import admin
+from stepjudge.validator import admin, pauses
 from stepjudge.validator.standings import current_season
 from tests.tui.competition import passed, rejected
 from tests.tui.viewer import in_event_loop, watching
@@ -120,6 +120,10 @@ async def test_holds_disqualifications_reruns_and_the_daemon(competition):
             "miner-3 held 70.00%",
             "● idle",
         )
+        with competition.store.writing() as session:
+            pauses.pause(session, "New GPUs", False, current_season(session).opened_at)
+        await viewer.press("r")
+        await viewer.sees("● paused New GPUs")
         with competition.store.writing() as session:
             current_season(session).heartbeat_at = None
         await viewer.press("r")

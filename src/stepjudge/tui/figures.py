@@ -47,6 +47,8 @@ def validator_state(stats: views.ValidatorStats) -> Text:
     if not stats.online:
         return Text("● daemon offline", "bold red")
     if (current := stats.current_evaluation) is None:
+        if stats.paused:
+            return Text.assemble(("● paused ", "bold yellow"), literal(stats.paused.reason, "dim"))
         if not any(host.state is views.HostState.IDLE for host in stats.hosts):
             return Text("● no host is ready", "bold yellow")
         return Text("● idle", "bold green")

@@ -8,7 +8,7 @@ import pytest
 
 from stepjudge.api.page.chart import draw
 from stepjudge.contract.views import Crown
-from stepjudge.validator import admin
+from stepjudge.validator import admin, pauses
 from tests.validator.scripted import code, crashed, host_fault, scored, sqlite_only, wrong
 
 
@@ -48,14 +48,25 @@ def test_before_the_first_crown(api, competition):
 
 
 @sqlite_only
+def test_a_pause_is_announced(api, competition):
+    assert "paused" not in api.get("/").text
+    competition.write(pauses.pause, "<b>New GPUs", False, competition.now())
+    assert "Judging is paused. &lt;b&gt;New GPUs" in api.get("/").text
+
+
+@sqlite_only
 def test_the_leaderboard_has_pages(api, competition, monkeypatch):
     monkeypatch.setattr("stepjudge.api.page.routes.ENTRIES", 2)
     for name, mfu in (("ada", 40), ("bob", 30), ("cy", 20)):
         competition.enter(name, mfu, mfu)
     first = api.get("/")
     second = api.get("/" + re.search(r'"next" href="(.*?)#', first.text)[1].replace("&amp;", "&"))
-    assert "2 bob" in words(first) and "3 cy" not in words(first)
-    assert "3 cy" in words(second) and "2 bob" not in words(second) and "Lower" not in second.text
+    assert "2 bob 30" in words(first) and "3 cy 20" not in words(first)
+    assert (
+        "3 cy 20" in words(second)
+        and "2 bob 30" not in words(second)
+        and "Lower" not in second.text
+    )
 
 
 @sqlite_only
