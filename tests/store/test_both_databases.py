@@ -6,6 +6,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -14,16 +15,20 @@ from alembic import command, config
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from stepjudge.contract.errors import SubmissionError
 from stepjudge.contract.source import Source
 from stepjudge.contract.verdict import Verdict
+from stepjudge.static_check.tree_hash import tree_hash
 from stepjudge.store.backup import back_up
 from stepjudge.store.database import MIGRATIONS, open_database
 from stepjudge.store.history import recent_runs, record_run, verdict_of
 from stepjudge.store.models import Base, Code, Judging, LocalRun, Season, Submission
 from stepjudge.store.transactions import Store
+from stepjudge.validator import admin
 from stepjudge.validator.crown import reign_of
+from tests import support
 from tests.support import wait_for
-from tests.validator.scripted import ScriptedCompetition
+from tests.validator.scripted import ScriptedCompetition, code
 
 
 def test_the_migrations_build_the_models_tables(store):
@@ -132,3 +137,42 @@ def test_a_backup_taken_while_writing_restores_consistently(competition, new_dat
         restored.submit("bob", f"{restored.rows(Code)[0].text}NEW = 1")
         restored.play(*[10] * (2 * len(rows) + 2 - done))
         assert {row.status for row in restored.rows(Submission)} == {"finished"}
+
+
+def test_a_released_copy_makes_way_for_its_author_and_alike_names_stay(
+    database_url, tmp_path, monkeypatch
+):
+    source, then = Source("train.py", code("mine")), datetime(2020, 1, 1)
+    with sa.create_engine(database_url, poolclass=sa.NullPool).begin() as old:
+        settings = config.Config(attributes={"connection": old})
+        settings.set_main_option("script_location", str(MIGRATIONS))
+        command.upgrade(settings, "0002")
+        (schema := sa.MetaData()).reflect(old)
+
+        def insert(table, **values):
+            old.execute(schema.tables[table].insert().values(**values))
+
+        insert("code", sha256=source.sha256, text=source.text)
+        keys = "an old one", "first Xeon 0.0"
+        for number, (key, name) in enumerate(zip(keys, ("leader", "LEADER"), strict=True), 1):
+            insert("miners", name=name)
+            insert("seasons", key=key, hparams={}, opened_at=then, submissions=1, crown={})
+            insert(
+                "submissions",
+                **dict.fromkeys(("season", "miner_uid"), number),
+                **dict.fromkeys(("position", "round", "scored_round", "scored_runs"), 1),
+                **dict.fromkeys(("created_at", "updated_at", "queued_at"), then),
+                id=str(number),
+                code_hash=source.sha256,
+                tree_hash=tree_hash(source),
+                file_name="train.py",
+                strategy={},
+                status="failed_evaluation",
+            )
+        old.execute(schema.tables["seasons"].update().values(hparams=support.settings()))
+    with open_database(database_url, tmp_path) as engine:
+        competition = ScriptedCompetition(Store(engine), monkeypatch)
+        competition.write(admin.rejudge, "2")
+        with pytest.raises(SubmissionError, match="another miner"):
+            competition.submit("LEADER", source.text)
+        assert competition.view(competition.submit("leader", source.text)).spec_version == 2

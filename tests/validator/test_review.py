@@ -10,6 +10,7 @@ import pytest
 
 from stepjudge.contract.source import Source
 from stepjudge.hparams.settings import Review
+from stepjudge.validator import admin
 from stepjudge.validator.review import review_code
 from tests.validator.scripted import code
 
@@ -150,3 +151,17 @@ def test_each_file_is_reviewed_once_and_a_flag_holds_but_never_rejects(competiti
         assert view.held_because == ("Review: It hides\\x00 a copy." if reply is FLAGGED else None)
     assert competition.ranking() == ["unreviewed", "clear", "failed_open"]
     assert len(model.requests) == 3
+
+
+def test_a_stop_ends_the_review_and_the_file_is_reviewed_if_it_comes_back(competition, model):
+    def disqualify_and_hang(handler):
+        competition.write(admin.disqualify, identity, "")
+        silent(handler)
+
+    competition.open(review=model.settings | {"timeout": 3600})
+    identity, model.reply = competition.submit(), disqualify_and_hang
+    assert competition.step() and competition.jobs == []
+    competition.write(admin.disqualify, identity, None)
+    model.reply = FLAGGED
+    competition.play(10)
+    assert competition.view(identity).review["outcome"] == "flagged"

@@ -12,7 +12,9 @@ import httpx
 from stepjudge.contract.source import Source
 from stepjudge.contract.text import plain
 from stepjudge.hparams.settings import Review
+from stepjudge.judge.stopping import stop_if_asked
 
+_STOP_SECONDS = 0.25
 _MAX_REPLY_BYTES = 1 << 20
 _MAX_ANSWER_CHARACTERS = 1 << 16
 _TAG_OR_OBJECT = re.compile(r'</think>|\{(?=\s*")')
@@ -28,10 +30,12 @@ Answer with one JSON object only: {"suspicious": true or false, "reason": "one o
 
 
 def review_code(source: Source, settings: Review) -> dict[str, str]:
-    """The outcome is clear, flagged or, whatever goes wrong, failed_open."""
+    """The outcome is clear, flagged or, whatever goes wrong, failed_open. A stop raises."""
     try:
         # httpx's timeout is for each read, and a reply can trickle for ever.
-        reply = asyncio.run(asyncio.wait_for(_ask(source, settings), settings.timeout))
+        reply = asyncio.run(
+            asyncio.wait_for(_ask_until_stopped(source, settings), settings.timeout)
+        )
         suspicious, reason = _opinion(reply["choices"][0]["message"]["content"])
         outcome = "flagged" if suspicious else "clear"
     except TimeoutError:
@@ -40,7 +44,16 @@ def review_code(source: Source, settings: Review) -> dict[str, str]:
         outcome, reason = "failed_open", f"The endpoint gave HTTP {error.response.status_code}."
     except Exception as error:
         outcome, reason = "failed_open", f"No usable reply ({type(error).__name__})."
+    stop_if_asked()  # Or the file would count as reviewed if it came back.
     return {"outcome": outcome, "reason": plain(reason, 1000), "model": settings.model or ""}
+
+
+async def _ask_until_stopped(source: Source, settings: Review) -> Any:
+    asking = asyncio.create_task(_ask(source, settings))
+    while not asking.done():
+        stop_if_asked()
+        await asyncio.wait([asking], timeout=_STOP_SECONDS)
+    return asking.result()
 
 
 async def _ask(source: Source, settings: Review) -> Any:

@@ -148,7 +148,10 @@ class Dispatcher:
 
         if work.needs_review and context.hparams.review.url:
             on_phase("review")
-            review = review_code(work.source, context.hparams.review)
+            try:
+                review = review_code(work.source, context.hparams.review)
+            except Failure as stopped:
+                return Verdict().failed(stopped)
             store.insist(
                 lambda session: queue.record_review(session, work.judging, review, utc_now())
             )
