@@ -231,3 +231,18 @@ def test_browsers_may_read_from_any_origin_but_not_submit(api):
             "Access-Control-Request-Headers": "X-API-Key",
         }
         assert api.options("/api/submissions", headers=origin | ask).status_code == status
+
+
+def test_both_seasons_can_be_read_after_a_holder_has_moved_back(competition, api):
+    ada = competition.submit("ada")
+    competition.open("mistyped")
+    competition.play(40, 40)
+    bob = competition.enter("bob", 80, 80)
+    competition.open("first")
+    for route in ("/?season=1", "/?season=2", f"/submissions/{ada}", f"/submissions/{bob}"):
+        assert api.get(route).status_code == 200, route
+    board, crowns = (
+        api.get(f"{route}?season=2").json() for route in ("/leaderboard", "/api/crowns")
+    )
+    assert [row["submission_id"] for row in board] == [bob]
+    assert {row["submission_id"]: row["final_score"] for row in crowns} == {ada: 40, bob: 80}
