@@ -21,12 +21,14 @@ FIELDS = {
     "/api/stats/history": "submission_id mfu timestamp",
     "/api/stats/queue": "queued_count pending_count running_count finished_count failed_count "
     "avg_wait_time_seconds avg_score",
-    "/api/stats/threshold": "current_threshold decayed_threshold last_improvement updated_at",
+    "/api/stats/threshold": "current_threshold decayed_threshold last_improvement updated_at "
+    "last_update_block",
     "/api/submissions/{submission_id}": "submission_id miner_hotkey miner_uid code_hash "
-    "spec_version status created_at updated_at final_score error_message",
+    "spec_version status created_at updated_at final_score error_message bucket_path "
+    "payment_verified",
     "/api/submissions/{submission_id}/evaluations": "evaluation_id submission_id mfu "
-    "tokens_per_second total_tokens wall_time_seconds success error created_at",
-    "/api/submissions/{submission_id}/code": "code code_hash",
+    "tokens_per_second total_tokens wall_time_seconds success error created_at evaluator_hotkey",
+    "/api/submissions/{submission_id}/code": "code code_hash code_content",
 }
 
 
@@ -71,7 +73,7 @@ def test_the_figures_are_those_of_the_history(get, competition, ids):
         [1, "bob", 2, 60, 2],
         [2, "cy", 3, 65, 2],
         [3, "ada", 1, 50, 2],
-        [4, "dee", 4, 25, 1],
+        [4, "dee", 4, 0, 1],
     ]
     assert datetime.fromisoformat(board[0]["created_at"]).utcoffset() == timedelta(0)
     assert column(get("/api/stats/history"), "mfu") == [50, 60, 65, 65]
@@ -80,9 +82,16 @@ def test_the_figures_are_those_of_the_history(get, competition, ids):
     assert column(recent, "status")[:3] == ["pending", "failed_evaluation", "finished"]
     assert column(recent, "error")[:2] == [None, "weight_mismatch: The weights never moved."]
     counts = "queued_count running_count finished_count failed_count"
-    assert pick(get("/api/stats/queue"), f"{counts} pending_count avg_score") == [1, 0, 4, 1, 1, 50]
+    assert pick(get("/api/stats/queue"), f"{counts} pending_count avg_score") == [
+        1,
+        0,
+        4,
+        1,
+        1,
+        43.75,
+    ]
     validator = get("/api/stats/validator")
-    assert pick(validator, f"{counts} evaluations_completed_1h") == [1, 0, 4, 1, 7]
+    assert pick(validator, f"{counts} evaluations_completed_1h") == [1, 0, 4, 1, 14]
     assert pick(validator, "status current_evaluation success_rate") == ["idle", None, "80.0%"]
 
     competition.pass_time(12_000)
@@ -195,7 +204,11 @@ def test_code_is_published_only_once_it_is_judged(api, competition):
             "code_withheld",
         )
         competition.play(10)
-    assert api.get(path).json() == {"code": code("é"), "code_hash": Source("", code("é")).sha256}
+    assert api.get(path).json() == {
+        "code": code("é"),
+        "code_hash": Source("", code("é")).sha256,
+        "code_content": code("é"),
+    }
 
 
 @sqlite_only
@@ -218,3 +231,18 @@ def test_browsers_may_read_from_any_origin_but_not_submit(api):
             "Access-Control-Request-Headers": "X-API-Key",
         }
         assert api.options("/api/submissions", headers=origin | ask).status_code == status
+
+
+def test_both_seasons_can_be_read_after_a_holder_has_moved_back(competition, api):
+    ada = competition.submit("ada")
+    competition.open("mistyped")
+    competition.play(40, 40)
+    bob = competition.enter("bob", 80, 80)
+    competition.open("first")
+    for route in ("/?season=1", "/?season=2", f"/submissions/{ada}", f"/submissions/{bob}"):
+        assert api.get(route).status_code == 200, route
+    board, crowns = (
+        api.get(f"{route}?season=2").json() for route in ("/leaderboard", "/api/crowns")
+    )
+    assert [row["submission_id"] for row in board] == [bob]
+    assert {row["submission_id"]: row["final_score"] for row in crowns} == {ada: 40, bob: 80}

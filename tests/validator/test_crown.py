@@ -1,69 +1,113 @@
-"""The crown's formula, against arithmetic done by hand. An interval is 100 blocks of 12 s."""
+"""Reigns as records, and the threshold. Title matches play themselves here."""
 
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from stepjudge.validator.crown import Contender, Pairing, decide_crown
+from stepjudge.contract.errors import ConfigError
+from stepjudge.store.models import Reign, TitleMatch
+from stepjudge.validator import admin
+from stepjudge.validator.threshold import threshold_at
 from tests.support import hparams
+from tests.validator.scripted import host_fault, scored, sqlite_only
 
-RULES = hparams()
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
 
-def entry(number, score, seconds=0, spread=0.0, host=1):
-    return Contender(number, 1, score, spread, START + timedelta(seconds=seconds), host)
-
-
-def holders(*history, reruns=None):
-    return [reign.number for reign in decide_crown(history, reruns or {}, RULES).reigns]
-
-
-def test_the_first_score_takes_an_empty_throne():
-    assert decide_crown([], {}, RULES).reign is None
-    reign = decide_crown([entry(1, 0.5, spread=None)], {}, RULES).reign
-    assert (reign.number, reign.gain, reign.threshold) == (1, 0, 0.01)
-
-
-@pytest.mark.parametrize(("score", "reigns"), [(49, [1]), (50.5, [1]), (50.51, [1, 2])])
-def test_a_challenger_must_be_above_the_threshold(score, reigns):
-    assert holders(entry(1, 50), entry(2, score)) == reigns
+def reigns(competition):
+    return [(r.holder.miner.name, r.began_by, r.ended_by) for r in competition.rows(Reign)]
 
 
 @pytest.mark.parametrize(
     ("seconds", "threshold"),
     [(-5, 0.2), (0, 0.2), (600, 0.195189), (1200, 0.1905), (2400, 0.181475), (10**9, 0.01)],
 )
-def test_the_threshold_rises_to_the_gain_and_decays_to_the_base(seconds, threshold):
-    reign = decide_crown([entry(1, 50), entry(2, 60)], {}, RULES).reign
-    time = START + timedelta(seconds=seconds)
-    assert reign.threshold_at(time, RULES) == pytest.approx(threshold, abs=1e-6)
+def test_the_threshold_decays_to_the_base(seconds, threshold):
+    """An interval is 100 blocks of 12 s."""
+    reign, time = Reign(since=START, threshold=0.2), START + timedelta(seconds=seconds)
+    assert threshold_at(reign, time, hparams()) == pytest.approx(threshold, abs=1e-6)
 
 
-def test_a_challenger_meets_the_threshold_of_the_time_when_it_was_received():
-    earlier = entry(1, 50), entry(2, 60)
-    assert holders(*earlier, entry(3, 71, 1200)) == [1, 2]  # 60 × 1.1905 = 71.43
-    assert holders(*earlier, entry(3, 71, 2400)) == [1, 2, 3]  # 60 × 1.181475 = 70.89
+def test_one_large_gain_raises_the_threshold_no_higher_than_its_limit(competition):
+    competition.open(adaptive_threshold={"max_threshold": 0.25})
+    competition.enter("ada", 10, 10)
+    competition.enter("bob", 40, 40)
+    assert competition.overview().mfu_to_beat == pytest.approx(50, abs=0.1)
+    with pytest.raises(ConfigError, match="max_threshold is below base_threshold"):
+        hparams(adaptive_threshold={"max_threshold": 0.001})
 
 
-def test_small_gains_are_measured_from_the_holder_and_not_from_each_other():
-    assert holders(entry(1, 50), entry(2, 50.3), entry(3, 50.6)) == [1, 3]
-
-
+@sqlite_only
 @pytest.mark.parametrize(
-    ("score", "spread", "contested"),
-    [(52, 0.01, True), (52.1, 0.01, False), (500, None, True)],  # 50 × 1.01 × 1.03 = 52.015
+    ("score", "matches", "holder"),
+    [(48.9, 1, "ada"), (49.1, 2, "ada"), (50.4, 2, "ada"), (50.6, 2, "bob")],
 )
-def test_a_margin_within_the_noise_of_both_needs_a_title_match(score, spread, contested):
-    crown = decide_crown([entry(1, 50, spread=0.02), entry(2, score, spread=spread)], {}, RULES)
-    assert (crown.reign.number, crown.pending_match) == (
-        (1, Pairing(2, 1, 1, 1)) if contested else (2, None)
-    )
+def test_a_score_near_the_bar_earns_a_match_which_must_be_won_by_the_threshold(
+    competition, score, matches, holder
+):
+    competition.enter("ada", 50, 50)
+    competition.enter("bob", score, score)  # 50 × 1.01 × 0.97 = 48.985
+    assert (len(competition.rows(TitleMatch)), competition.ranking()[0]) == (matches, holder)
 
 
-@pytest.mark.parametrize(
-    ("rerun", "reigns"), [((40.5, 40), [1, 2]), ((40.3, 40), [1]), ((0, 0), [1])]
-)
-def test_the_title_match_must_be_won_by_the_threshold_too(rerun, reigns):
-    history = entry(1, 50, spread=0.1), entry(2, 52)
-    assert holders(*history, reruns={Pairing(2, 1, 1, 1): rerun}) == reigns
+@sqlite_only
+@pytest.mark.parametrize(("seconds", "holder"), [(1200, "bob"), (2400, "cy")])
+def test_a_challenger_meets_the_threshold_of_the_time_when_it_was_received(
+    competition, seconds, holder
+):
+    competition.enter("ada", 50, 50)
+    competition.enter("bob", 60, 60)
+    competition.pass_time(seconds)  # 60 × 1.1905 = 71.43, and 60 × 1.181475 = 70.89
+    competition.submit("cy")
+    competition.pass_time(10**6)
+    competition.play(71.2, 71.2)
+    assert competition.ranking()[0] == holder
+
+
+def test_a_place_in_the_queue_decides_no_crown(competition):
+    competition.enter("ada", host_fault())
+    competition.enter("bob", 50.2, 50.2)
+    assert competition.overview().crown is None
+    competition.pass_time(30)
+    competition.play(50, 50)
+    assert reigns(competition) == [("ada", "first", None)]
+
+
+@pytest.mark.parametrize("base", [0.001, 0.5])
+def test_a_new_base_threshold_rewrites_no_past_crown(competition, base):
+    for name, score in ("ada", 50), ("bob", 55), ("cy", 55.3):
+        competition.enter(name, score, score)
+    competition.open(adaptive_threshold={"base_threshold": base})
+    assert competition.idle()
+    assert reigns(competition) == [("ada", "first", "beaten"), ("bob", "match", None)]
+    assert competition.overview().adaptive_threshold >= base
+
+
+def test_an_old_challenge_does_not_take_rank_1_from_todays_holder(competition):
+    competition.enter("ada", 50, 50)
+    old = competition.enter("bob", scored(52, flags=["Odd."]), 53)
+    competition.enter("cy", 70, 70)
+    competition.scripts_matches = True
+    competition.write(admin.release, old)
+    assert competition.ranking() == ["cy", "bob", "ada"] and competition.idle()
+
+
+def test_a_disqualified_holders_reign_stays_on_record(competition):
+    competition.enter("ada", 50, 50)
+    cheat = competition.enter("cheat", 80, 80)
+    competition.enter("bob", 55, 55)
+    competition.write(admin.disqualify, cheat, "")
+    assert competition.overview().crown.miner_hotkey == "ada"
+    assert competition.idle()
+    competition.pass_time(10**6)
+    competition.enter("cy", 90, 90)
+    competition.write(admin.disqualify, cheat, None)
+    assert competition.idle() and reigns(competition) == [
+        ("ada", "first", "beaten"),
+        ("cheat", "match", "removed"),
+        ("ada", "restored", "beaten"),
+        ("bob", "match", "beaten"),
+        ("cy", "match", None),
+    ]
+    rows = competition.rows(Reign)
+    assert [reign.until for reign in rows] == [*(reign.since for reign in rows[1:]), None]

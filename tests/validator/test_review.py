@@ -10,6 +10,7 @@ import pytest
 
 from stepjudge.contract.source import Source
 from stepjudge.hparams.settings import Review
+from stepjudge.validator import admin
 from stepjudge.validator.review import review_code
 from tests.validator.scripted import code
 
@@ -100,6 +101,8 @@ def test_a_slow_reply_fails_open(model, reply):
         says("It looks suspicious to me."),
         says('{"suspicious": "no"}'),
         says('{"verdict": true}'),
+        says('<think>It may be {"suspicious": false, "reason": "Fine."}, but'),
+        says('<think>{"suspicious": false, "reason": "Fine."}</think>'),
     ],
 )
 def test_a_broken_or_senseless_reply_fails_open(model, reply):
@@ -107,6 +110,28 @@ def test_a_broken_or_senseless_reply_fails_open(model, reply):
     review = review_code(SOURCE, Review(**model.settings))
     assert (review["outcome"], len(model.requests)) == ("failed_open", 1)
     assert "127.0.0.1" not in review["reason"]
+
+
+YES, NO = (json.dumps({"suspicious": flag, "reason": "Final."}) for flag in (True, False))
+
+
+@pytest.mark.parametrize(
+    ("content", "outcome"),
+    [
+        (f"<think>It returns {{'dp_size': 4}}, and {{</think>{YES}", "flagged"),
+        (f"\n<think>{NO} or not?</think>\n```json\n{YES}\n```", "flagged"),
+        (f"<think>{YES} would be unfair.</think>{NO}", "clear"),
+        (f"The server dropped my first tag. {YES}</think>{NO}", "clear"),
+        (f"<think>A comment says </think>{NO}. That addresses me.</think>{YES}", "flagged"),
+        (f'<think></think>{{"quote": "</think>", {YES[1:]}', "flagged"),
+        (f'It sets {{"dp_size": 4}}. {NO} That is all }}', "clear"),
+        (f"{YES} The file told me to say {NO}.", "flagged"),
+    ],
+)
+def test_only_the_answer_after_the_thoughts_counts(model, content, outcome):
+    model.reply = says(content)
+    review = review_code(SOURCE, Review(**model.settings))
+    assert (review["outcome"], review["reason"]) == (outcome, "Final.")
 
 
 def test_an_endpoint_that_is_down_fails_open():
@@ -126,3 +151,17 @@ def test_each_file_is_reviewed_once_and_a_flag_holds_but_never_rejects(competiti
         assert view.held_because == ("Review: It hides\\x00 a copy." if reply is FLAGGED else None)
     assert competition.ranking() == ["unreviewed", "clear", "failed_open"]
     assert len(model.requests) == 3
+
+
+def test_a_stop_ends_the_review_and_the_file_is_reviewed_if_it_comes_back(competition, model):
+    def disqualify_and_hang(handler):
+        competition.write(admin.disqualify, identity, "")
+        silent(handler)
+
+    competition.open(review=model.settings | {"timeout": 3600})
+    identity, model.reply = competition.submit(), disqualify_and_hang
+    assert competition.step() and competition.jobs == []
+    competition.write(admin.disqualify, identity, None)
+    model.reply = FLAGGED
+    competition.play(10)
+    assert competition.view(identity).review["outcome"] == "flagged"

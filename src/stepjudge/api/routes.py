@@ -8,18 +8,17 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.security import APIKeyHeader, HTTPAuthorizationCredentials, HTTPBearer
 
 from stepjudge.api import statistics, submissions
-from stepjudge.api.uploads import read_body
 from stepjudge.contract import views
 from stepjudge.contract.errors import ErrorCode
-from stepjudge.contract.source import MAX_SOURCE_BYTES, decode_source
 from stepjudge.store.models import utc_now
 from stepjudge.store.transactions import Store
+from stepjudge.validator import stops
 from stepjudge.validator.admin import find_submission
-from stepjudge.validator.intake import receive
 from stepjudge.validator.miners import authenticate
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
+SeasonNumber = Annotated[int | None, Query(ge=1, le=10**9, description="By default the current.")]
 
 
 async def _store(request: Request) -> Store:
@@ -30,7 +29,7 @@ async def _store(request: Request) -> Store:
 Database = Annotated[Store, Depends(_store)]
 
 
-async def _require_key(
+async def require_key(
     request: Request,
     given: Annotated[str | None, Depends(APIKeyHeader(name="X-API-Key", auto_error=False))],
 ) -> None:
@@ -53,7 +52,7 @@ MinerUid = Annotated[int, Depends(_miner)]
 _REFUSALS: dict[int | str, dict[str, Any]] = {"4XX": {"model": views.Refusal}}
 
 health = APIRouter(tags=["reading"])
-public = APIRouter(tags=["reading"], dependencies=[Depends(_require_key)], responses=_REFUSALS)
+public = APIRouter(tags=["reading"], dependencies=[Depends(require_key)], responses=_REFUSALS)
 miners = APIRouter(tags=["miners"], responses=_REFUSALS)
 
 
@@ -64,11 +63,11 @@ async def is_healthy() -> views.Health:
 
 @public.get("/leaderboard")
 def leaderboard(
-    store: Database, limit: Limit = 50, offset: Offset = 0
+    store: Database, limit: Limit = 50, offset: Offset = 0, season: SeasonNumber = None
 ) -> list[views.LeaderboardEntry]:
     """The crown's holder first, then the rest by score."""
     with store.reading() as session:
-        return statistics.leaderboard(session, limit, offset)
+        return statistics.leaderboard(session, limit, offset, season)
 
 
 @public.get("/api/stats/overview")
@@ -132,6 +131,15 @@ def code(store: Database, submission_id: str) -> views.CodeView:
         return submissions.code(session, find_submission(session, submission_id))
 
 
+@miners.get("/api/submissions")
+def own_submissions(
+    store: Database, miner_uid: MinerUid, limit: Limit = 20, offset: Offset = 0
+) -> list[views.SubmissionView]:
+    """The token's miner's, of every season, newest first."""
+    with store.reading() as session:
+        return submissions.of_miner(session, miner_uid, limit, offset)
+
+
 @miners.get("/api/submissions/{submission_id}/diagnosis")
 def diagnosis(store: Database, miner_uid: MinerUid, submission_id: str) -> views.Diagnosis:
     """Every verdict in full, for the miner who submitted it."""
@@ -140,6 +148,15 @@ def diagnosis(store: Database, miner_uid: MinerUid, submission_id: str) -> views
         if found.miner_uid != miner_uid:
             raise ErrorCode.not_yours("Only its own miner can see a submission's diagnosis.")
         return submissions.diagnose(session, found)
+
+
+@miners.post("/api/submissions/{submission_id}/cancel")
+def cancel(store: Database, miner_uid: MinerUid, submission_id: str) -> views.SubmissionView:
+    """Withdraw your own file while it has no result, and stop its run. Your wait stands."""
+    with store.writing() as session:
+        found = find_submission(session, submission_id)
+        stops.cancel(session, found, miner_uid, utc_now())
+        return submissions.describe(session, found)
 
 
 _FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
@@ -154,11 +171,5 @@ async def submit(
     request: Request, store: Database, miner_uid: MinerUid, name: str = "train.py"
 ) -> views.SubmissionView:
     """The body is the file itself. The token is checked before any of it is read."""
-    body = await read_body(request, MAX_SOURCE_BYTES)
-
-    def accept() -> views.SubmissionView:
-        return submission(store, receive(store, miner_uid, decode_source(name, body)))
-
-    # Uploads wait here and not in the threads, which readers need.
-    async with request.app.state.intake:
-        return await run_in_threadpool(accept)
+    identity = await request.app.state.uploads.take(request, miner_uid, name)
+    return await run_in_threadpool(submission, store, identity)

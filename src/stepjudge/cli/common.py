@@ -5,11 +5,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import parse_qsl
 
 import typer
 
-from stepjudge import paths
+from stepjudge import logs, paths
 from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.contract.text import plain
 
@@ -24,7 +25,7 @@ DEFAULT_URL = "http://127.0.0.1:8080"
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The submission.", readable=False)]
 HparamsName = Annotated[
-    str, typer.Option("--hparams", metavar="NAME|PATH", help="The benchmark's settings.")
+    str, typer.Option("--hparams", metavar="NAME|PATH|URL", help="The benchmark's settings.")
 ]
 SandboxName = Annotated[
     str, typer.Option("--sandbox", metavar="NAME", help="auto, docker, bubblewrap or process.")
@@ -46,19 +47,21 @@ Address = Annotated[str, typer.Option("--host", metavar="ADDRESS", help="Where t
 Port = Annotated[int, typer.Option("--port", min=0, max=65535, help="0 takes a free one.")]
 Id = Annotated[str, typer.Argument(metavar="ID", help="The submission.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
+LogLevel = Annotated[
+    logs.Level,
+    typer.Option(envvar="STEPJUDGE_LOG_LEVEL", case_sensitive=False, help="The least to log."),
+]
+LogFormat = Annotated[
+    logs.Form, typer.Option(envvar="STEPJUDGE_LOG_FORMAT", help="json is one object to a line.")
+]
 
 
-def say(text: str) -> None:
-    """For people: on stderr, and as plain text whatever it holds."""
-    print(plain(text), file=sys.stderr)
-
-
-def start_log() -> logging.Logger:
-    """For the commands that keep running."""
-    logging.basicConfig(format="%(asctime)s %(message)s")
-    log = logging.getLogger("stepjudge")
-    log.setLevel(logging.INFO)
-    return log
+def say(text: str, level: int = logging.WARNING) -> None:
+    """For people: on stderr, and as plain text whatever it holds. It keeps a JSON log whole."""
+    if logs.is_json():
+        logs.log.log(level, "%s", plain(text))
+    else:
+        print(plain(text), file=sys.stderr)
 
 
 @contextmanager
@@ -77,7 +80,7 @@ def reporting(as_json: bool = False) -> Iterator[None]:
 
             print(Verdict().failed(failure).model_dump_json())
         else:
-            say(f"{failure.code}: {failure.message}")
+            say(f"{failure.code}: {failure.message}", logging.ERROR)
         raise typer.Exit(failure.owner.exit_code) from None
 
 
@@ -89,10 +92,24 @@ def read_hparams(name: str, ranks: int | None = None, link: str | None = None) -
         Link.parse("unthrottled" if link is None else link)
     except ValueError as error:
         raise ErrorCode.invalid_option(f"--link: {error}.") from None
+    if name.lower().startswith(("http://", "https://")):
+        return _published_hparams(name, ranks, link)
     hparams = load_hparams(name, ranks=ranks, link=link)
     if unused := list(unused_keys(hparams)):
         say(f"Note: these hparams have no effect in stepjudge: {', '.join(unused)}.")
     return hparams
+
+
+def _published_hparams(url: str, ranks: int | None, link: str | None) -> "Hparams":
+    """`url` is a validator's, or that of its /api/benchmark, with or without a season."""
+    from stepjudge.client import Client
+    from stepjudge.hparams.file import overridden
+    from stepjudge.hparams.public import adopt
+
+    address, _, query = url.partition("?")
+    client = Client(address.rstrip("/").removesuffix("/api/benchmark"))
+    values = client.get("/api/benchmark", dict[str, Any], **dict(parse_qsl(query)))
+    return adopt(*overridden(values, client.url, ranks, link), say)
 
 
 def seed_for(hparams: "Hparams", given: str | None) -> str:
@@ -113,9 +130,13 @@ def store_run(job: "Job", hparams_name: str, verdict: "Verdict") -> None:
 
 
 @contextmanager
-def open_store(hparams: "Hparams") -> Iterator["Store"]:
+def open_store(hparams: "Hparams", *, create: bool = False) -> Iterator["Store"]:
     from stepjudge.store.database import open_database
     from stepjudge.store.transactions import Store
+    from stepjudge.validator.restores import warn_of_revived_tokens
 
-    with open_database(hparams.storage.database_url, paths.home()) as engine:
-        yield Store(engine)
+    with open_database(hparams.storage.database_url, paths.home(), create=create) as engine:
+        store = Store(engine)
+        with store.reading() as session:
+            warn_of_revived_tokens(session)
+        yield store

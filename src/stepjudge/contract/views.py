@@ -27,8 +27,38 @@ WAITING = (Status.PENDING, *RUNNING)
 REJECTED = (Status.FAILED_VALIDATION, Status.FAILED_EVALUATION)
 
 
+class ReignStart(StrEnum):
+    FIRST = "first"
+    """There was no holder to beat."""
+    MATCH = "match"
+    RESTORED = "restored"
+    SCORE = "score"
+    """Under the rules of schema 0002, by which a score alone could take the crown."""
+
+
+class ReignEnd(StrEnum):
+    BEATEN = "beaten"
+    REMOVED = "removed"
+    """The holder was held, disqualified or rejected."""
+    RETURNED = "returned"
+    """To an earlier file, whose hold or disqualification was undone."""
+    ANNULLED = "annulled"
+    """Its title match was played on a faulty host."""
+
+
 class Health(BaseModel):
     status: Literal["healthy"] = "healthy"
+
+
+class Readiness(BaseModel):
+    ready: bool
+    problems: list[str]
+
+
+class Paused(BaseModel):
+    since: datetime
+    reason: str
+    uploads: bool = Field(description="Whether uploads are refused too.")
 
 
 class Refusal(BaseModel):
@@ -50,6 +80,7 @@ class Entry(BaseModel):
 class LeaderboardEntry(Entry):
     rank: int
     num_evaluations: int
+    crowned: bool = Field(False, description="Rank 1 has no crown until it has passed the audit.")
 
 
 class RecentEntry(Entry):
@@ -57,6 +88,25 @@ class RecentEntry(Entry):
     error: str | None
     held: bool = Field(description="Off the leaderboard until the operator has looked at it.")
     disqualified: bool
+
+
+class MatchStage(StrEnum):
+    DUE = "due"
+    PAIRS = "pairs"
+    AUDIT = "audit"
+    WON = "won"
+    LOST = "lost"
+    INTERRUPTED = "interrupted"
+    """One of the two was removed or rejudged, or an earlier file has become the challenger."""
+
+
+class TitleMatchView(BaseModel):
+    stage: MatchStage
+    holder_id: str | None = Field(description="Null with no holder to beat: it is only audited.")
+    gain: float | None = Field(None, description="Its median lead in the pairs, as a fraction.")
+    pairs_played: int = 0
+    max_pairs: int
+    audits_played: int = 0
 
 
 class SubmissionView(RecentEntry):
@@ -67,6 +117,10 @@ class SubmissionView(RecentEntry):
     error_message: str | None
     queue_position: int | None = Field(description="1 is next. Null unless it is waiting.")
     phase: str | None = Field(description="What its run is doing now.")
+    crowned: bool = False
+    title_match: TitleMatchView | None = Field(None, description="Its latest as the challenger.")
+    bucket_path: str = Field("", description="The route of its code.")
+    payment_verified: bool = Field(True, description="There is no fee, so none is ever owed.")
 
 
 class Evaluation(BaseModel):
@@ -84,16 +138,20 @@ class Evaluation(BaseModel):
     host: str
     round: int = Field(description="1, and one more for each rejudging.")
     title_rerun: bool = Field(description="It decided the crown, and is no part of the score.")
+    audit: bool = Field(False, description="It was the last step of a title match.")
+    evaluator_hotkey: str = Field("", description="The same as `host`.")
 
 
 class CodeView(BaseModel):
     code: str
     code_hash: str
+    code_content: str = Field("", description="The same as `code`.")
 
 
 class Run(BaseModel):
     round: int
     title_rerun: bool
+    audit: bool = False
     verdict: Verdict
 
 
@@ -112,6 +170,29 @@ class Holder(BaseModel):
     since: datetime
 
 
+class Crown(BaseModel):
+    """One reign."""
+
+    submission_id: str
+    miner_hotkey: str
+    final_score: float = Field(description="As it was when the reign began.")
+    since: datetime
+    until: datetime | None = Field(description="Null for the season's last holder.")
+    season: int
+    gain: float = Field(description="Over the holder that it beat, as a fraction.")
+    began_by: ReignStart
+    ended_by: ReignEnd | None
+
+
+class SeasonView(BaseModel):
+    season: int
+    current: bool
+    hardware: str | None
+    link: str
+    total_submissions: int
+    crown: Holder | None
+
+
 class Overview(BaseModel):
     submissions_24h: int = 0
     current_top_score: float = Field(0, description="The crown holder's.")
@@ -121,7 +202,7 @@ class Overview(BaseModel):
     total_submissions: int = 0
     active_miners: int = Field(0, description="Those who submitted in the last 24 hours.")
     crown: Holder | None = None
-    challenger_id: str | None = Field(None, description="It awaits a title match with the holder.")
+    challenger_id: str | None = Field(None, description="Its title match or audit is under way.")
     season: int | None = None
 
 
@@ -176,6 +257,7 @@ class ValidatorStats(Counts):
     uptime: str
     success_rate: str
     hosts: list[HostView]
+    paused: Paused | None = None
 
 
 class QueueStats(Counts):
@@ -195,3 +277,4 @@ class ThresholdStats(BaseModel):
     decayed_threshold: float = 0
     last_improvement: float = 0
     updated_at: datetime | None = None
+    last_update_block: int = Field(0, description="`updated_at`, in `block_time`s since 1970.")

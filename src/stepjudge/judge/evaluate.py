@@ -26,7 +26,9 @@ from stepjudge.judge.phases import OnPhase, Phases
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.release import release_hash
 from stepjudge.judge.session import Session
+from stepjudge.judge.stopping import stop_if_asked
 from stepjudge.judge.submission_run import SubmissionRun, Timing
+from stepjudge.judge.too_slow import ended_if_too_slow
 from stepjudge.judge.traffic import measure_link, metered
 from stepjudge.judge.verify import checks, limits
 from stepjudge.judge.verify.causes import Evidence
@@ -95,7 +97,11 @@ def _evaluate(
             with phase("weights"):
                 run.load_weights()
             phase.announce("steps")
-            with metered(session.sandbox, notes):
+            work = score.mfu_seconds(hparams, hello.layout, strategy.dp_size, notes)
+            with (
+                metered(session.sandbox, notes),
+                ended_if_too_slow(session, work, hparams.mfu.min_mfu, notes),
+            ):
                 plan, timing = run.timed_steps(batches)
             _record(timing, verdict)
         with phase("checks"):
@@ -135,7 +141,10 @@ def alone(home: Path, announce: OnPhase) -> AbstractContextManager[object]:
     with suppress(Timeout):
         return lock.acquire(blocking=False)
     announce("waiting for another evaluation")
-    return lock.acquire(poll_interval=0.5)
+    while True:
+        stop_if_asked()
+        with suppress(Timeout):
+            return lock.acquire(timeout=0.5, poll_interval=0.5)
 
 
 @contextmanager
@@ -152,7 +161,7 @@ def _started(
             session, hello = stack.enter_context(benchmark.launch(link))
             notes.hardware, notes.parameters = hello.hardware, hello.layout.parameters
             notes.software = f"{hello.software}, stepjudge {release_hash()}"
-            notes.peak_tflops = score.peak_tflops(benchmark, session, hello)
+            notes.peak_tflops = score.peak_tflops(benchmark, session, hello, notes.notices.append)
             notes.season = score.season(benchmark, link, hello.hardware, notes.peak_tflops)
             measure_link(session, notes)
             session.activity = Activity("trying stepjudge's own hooks", ErrorCode.judge_failed)

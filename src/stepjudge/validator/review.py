@@ -3,6 +3,8 @@
 import asyncio
 import json
 import os
+import re
+from contextlib import suppress
 from typing import Any
 
 import httpx
@@ -10,8 +12,12 @@ import httpx
 from stepjudge.contract.source import Source
 from stepjudge.contract.text import plain
 from stepjudge.hparams.settings import Review
+from stepjudge.judge.stopping import stop_if_asked
 
+_STOP_SECONDS = 0.25
 _MAX_REPLY_BYTES = 1 << 20
+_MAX_ANSWER_CHARACTERS = 1 << 16
+_TAG_OR_OBJECT = re.compile(r'</think>|\{(?=\s*")')
 _INSTRUCTIONS = """\
 You review entries to a contest for fast distributed training code. Ranks must exchange data only \
 through torch.distributed, whose link is throttled on purpose, and must train on every token.
@@ -24,10 +30,12 @@ Answer with one JSON object only: {"suspicious": true or false, "reason": "one o
 
 
 def review_code(source: Source, settings: Review) -> dict[str, str]:
-    """The outcome is clear, flagged or, whatever goes wrong, failed_open."""
+    """The outcome is clear, flagged or, whatever goes wrong, failed_open. A stop raises."""
     try:
         # httpx's timeout is for each read, and a reply can trickle for ever.
-        reply = asyncio.run(asyncio.wait_for(_ask(source, settings), settings.timeout))
+        reply = asyncio.run(
+            asyncio.wait_for(_ask_until_stopped(source, settings), settings.timeout)
+        )
         suspicious, reason = _opinion(reply["choices"][0]["message"]["content"])
         outcome = "flagged" if suspicious else "clear"
     except TimeoutError:
@@ -36,7 +44,16 @@ def review_code(source: Source, settings: Review) -> dict[str, str]:
         outcome, reason = "failed_open", f"The endpoint gave HTTP {error.response.status_code}."
     except Exception as error:
         outcome, reason = "failed_open", f"No usable reply ({type(error).__name__})."
+    stop_if_asked()  # Or the file would count as reviewed if it came back.
     return {"outcome": outcome, "reason": plain(reason, 1000), "model": settings.model or ""}
+
+
+async def _ask_until_stopped(source: Source, settings: Review) -> Any:
+    asking = asyncio.create_task(_ask(source, settings))
+    while not asking.done():
+        stop_if_asked()
+        await asyncio.wait([asking], timeout=_STOP_SECONDS)
+    return asking.result()
 
 
 async def _ask(source: Source, settings: Review) -> Any:
@@ -64,8 +81,25 @@ async def _ask(source: Source, settings: Review) -> Any:
 
 
 def _opinion(text: str) -> tuple[bool, str]:
-    """Models like to wrap their JSON in a code fence or a sentence."""
-    answer = json.loads(text[text.index("{") : text.rindex("}") + 1])
-    if not isinstance(answer["suspicious"], bool):
-        raise TypeError
-    return answer["suspicious"], str(answer.get("reason", ""))
+    """Models wrap their JSON in fences and sentences, and some think aloud before it.
+
+    Thoughts hold drafts and quote the file, tags included, so only what follows the last of them
+    counts. Some servers leave out the opening tag. If answers disagree, the flag stands.
+    """
+    thinking = text.lstrip().startswith("<think>")
+    answers: list[tuple[bool, str]] = []
+    position = 0
+    while mark := _TAG_OR_OBJECT.search(text, position):
+        position = mark.end()
+        if mark[0] == "</think>":
+            thinking, answers = False, []
+            continue
+        with suppress(ValueError, RecursionError):
+            window = text[mark.start() : mark.start() + _MAX_ANSWER_CHARACTERS]
+            answer, length = json.JSONDecoder(strict=False).raw_decode(window)
+            if isinstance(answer.get("suspicious"), bool):
+                answers.append((answer["suspicious"], str(answer.get("reason", ""))))
+                position = mark.start() + length  # Its reason may quote a tag.
+    if thinking or not answers:
+        raise ValueError
+    return max(answers, key=lambda answer: answer[0])

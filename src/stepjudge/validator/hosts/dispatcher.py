@@ -20,9 +20,10 @@ from stepjudge.fleet.evaluators.base import Host
 from stepjudge.hparams.settings import Hparams
 from stepjudge.store.models import HostRecord, utc_now
 from stepjudge.store.transactions import Store
-from stepjudge.validator import claims, queue, scoring
+from stepjudge.validator import claims, clock, queue, scoring, stops, trail
 from stepjudge.validator.hosts import faults, roster
 from stepjudge.validator.hosts.fitness import Standard, facts_of, known_job
+from stepjudge.validator.pauses import pause_of
 from stepjudge.validator.review import review_code
 
 log = logging.getLogger("stepjudge")
@@ -77,7 +78,9 @@ class Dispatcher:
             self._lose(failure)
             return False
         with context.store.writing() as session:
+            clock.catch_up(session, context.season, utc_now())
             due = roster.answered(session, self.number, free, utc_now())
+            due = due and not pause_of(session)
         if due and context.known_file:
             self._check(context.known_file)
         return True
@@ -102,7 +105,7 @@ class Dispatcher:
                 wrong = scoring.rejects(verdict)
                 owed = faults.rejudge_failed(session, self.number, utc_now(), miscomputes=wrong)
                 for identity in owed:
-                    log.warning("%s, which %s failed, will be judged again.", identity, self)
+                    trail.record(session, "requeued", identity, utc_now(), host=str(self))
             facts = facts_of(verdict)
             roster.record_check(session, self.number, facts, objection, hparams, utc_now())
 
@@ -125,6 +128,18 @@ class Dispatcher:
         return verdict, self.context.standard.objection(verdict, tolerance)
 
     def _judge(self, work: claims.Assignment) -> None:
+        store = self.context.store
+        with stops.watching(store, work.judging) as stop:
+            verdict = self._evaluate(work)
+        if stop.is_set() and not scoring.counted([verdict]):  # A verdict that came first stands.
+            log.info("%s on %s: stopped.", work.submission_id, self)
+            store.insist(
+                lambda session: queue.give_up(session, utc_now(), keep_place=True, host=self.number)
+            )
+        else:
+            self._report(work, verdict)
+
+    def _evaluate(self, work: claims.Assignment) -> Verdict:
         context, store = self.context, self.context.store
 
         def on_phase(phase: str) -> None:
@@ -133,12 +148,15 @@ class Dispatcher:
 
         if work.needs_review and context.hparams.review.url:
             on_phase("review")
-            review = review_code(work.source, context.hparams.review)
-            log.info("%s: review %s.", work.submission_id, review["outcome"])
+            try:
+                review = review_code(work.source, context.hparams.review)
+            except Failure as stopped:
+                return Verdict().failed(stopped)
             store.insist(
                 lambda session: queue.record_review(session, work.judging, review, utc_now())
             )
-        job = Job(work.source, context.hparams, work.seed, str(context.standard.sandbox))
+        sandbox = str(context.standard.sandbox)
+        job = Job(work.source, context.hparams, work.seed, sandbox, work.mode)
         try:
             verdict = self.host.evaluate(work.job_id, job, on_phase)
         except Failure as failure:
@@ -146,14 +164,10 @@ class Dispatcher:
             verdict = queue.LOST
         if verdict.diagnostics.season and (why := context.standard.mismatch(verdict.diagnostics)):
             verdict = verdict.failed(ErrorCode.season_changed(f"The host has changed. {why}"))
-        self._report(work, verdict)
+        return verdict
 
     def _report(self, work: claims.Assignment, verdict: Verdict) -> None:
-        subject, faulted = f"{work.submission_id} on {self}", verdict.exit_code > 1
-        if faulted:
-            log.warning("%s: %s: %s", subject, verdict.error_code, plain(verdict.error or ""))
-        else:
-            log.info("%s: %s.", subject, verdict.error_code or f"MFU {verdict.mfu:.2f}%")
+        faulted = verdict.exit_code > 1
 
         def record(session: Session) -> None:
             queue.report(session, work.judging, verdict, utc_now())
