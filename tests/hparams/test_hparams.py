@@ -114,10 +114,14 @@ def test_a_bundled_benchmark_loads_without_a_notice_and_is_documented(name):
     ("name", "other", "changes"),
     [
         ("cpu-bf16", "cpu", {"dtype": "bfloat16", "link": "isolated:50mbit"}),
-        ("production", "hparams", {"link": "isolated:10gbit"}),
+        (
+            "production",
+            "hparams",
+            {"link": "isolated:10gbit", "adaptive_threshold": {"max_threshold": 0.25}},
+        ),
     ],
 )
-def test_a_bundled_variant_differs_only_as_its_name_says(name, other, changes):
+def test_a_bundled_variant_differs_only_as_documented(name, other, changes):
     assert settings(name, notes=None) == settings(other, notes=None, **changes)
 
 
