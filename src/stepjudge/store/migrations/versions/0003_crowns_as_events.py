@@ -2,7 +2,7 @@
 
 import secrets
 from datetime import UTC, datetime
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import sqlalchemy as sa
@@ -23,6 +23,7 @@ def _table(name: str) -> sa.Table:
 def upgrade() -> None:
     _add_reigns()
     _record_past_reigns()
+    _record_past_results()
     op.drop_column("seasons", "crown")
     _add_turns()
     _add_authorship()
@@ -64,8 +65,7 @@ def _add_reigns() -> None:
 def _record_past_reigns() -> None:
     """Each season had its reigns, and the title match that was due, as one JSON value."""
     run = op.get_bind().execute
-    seasons, submissions, duels, reigns = map(_table, ("seasons", "submissions", "duels", "reigns"))
-    run(duels.update().where(duels.c.challenger_score.is_not(None)).values(stage="lost"))
+    seasons, submissions, reigns = map(_table, ("seasons", "submissions", "reigns"))
     for season, crown in run(sa.select(seasons.c.number, seasons.c.crown)).all():
         past = crown.get("reigns", [])
         for reign, heir in zip_longest(past, past[1:]):
@@ -83,6 +83,36 @@ def _record_past_reigns() -> None:
         if contest := crown.get("contest"):
             run(seasons.update().filter_by(number=season).values(challenger=contest[0]))
             run(own.where(submissions.c.number >= contest[0]).values(may_challenge=True))
+
+
+def _record_past_results() -> None:
+    """A title match had its two scores stored, and only the reigns tell who won.
+
+    They don't if either file has been barred or rejudged since. Then a match that the challenger
+    led is left open, so that it goes on if the two meet again.
+    """
+    run = op.get_bind().execute
+    seasons, submissions, duels = map(_table, ("seasons", "submissions", "duels"))
+    handovers = {
+        (reign["number"], heir["number"])
+        for crown in run(sa.select(seasons.c.crown)).scalars()
+        for reign, heir in pairwise(crown.get("reigns", []))
+    }
+    ranked = sa.select(submissions.c.number, submissions.c.scored_round)
+    standing = set(map(tuple, run(ranked.where(submissions.c.ranked_score.is_not(None)))))
+    for duel in run(sa.select(duels).where(duels.c.challenger_score.is_not(None))).all():
+        own, other = duel.challenger_score, duel.holder_score
+        if own <= other:
+            stage = "lost"
+        elif {
+            (duel.challenger, duel.challenger_round),
+            (duel.holder, duel.holder_round),
+        } - standing:
+            stage = "pairs"
+        else:
+            stage = "won" if (duel.holder, duel.challenger) in handovers else "lost"
+        gain = own / other - 1 if own and other else None
+        run(duels.update().filter_by(id=duel.id).values(stage=stage, gain=gain))
 
 
 def _time(text: str) -> datetime:
