@@ -111,3 +111,56 @@ def test_a_disqualified_holders_reign_stays_on_record(competition):
     ]
     rows = competition.rows(Reign)
     assert [reign.until for reign in rows] == [*(reign.since for reign in rows[1:]), None]
+
+
+def test_a_released_file_must_beat_the_holder_of_its_own_time(competition):
+    competition.enter("ada", 50, 50)
+    lucky = competition.enter("copier", scored(51.5, flags=["Odd."]), 51.5)
+    competition.enter("bob", 51.7, 51.7)
+    competition.scripts_matches = True
+    competition.write(admin.release, lucky)
+    assert competition.play(50, 49.9, 49.9, 50) == ["ada", "copier", "copier", "ada"]
+    assert competition.idle()
+    assert reigns(competition) == [("ada", "first", "beaten"), ("bob", "match", None)]
+
+
+def test_a_released_original_that_beats_that_holder_displaces_its_copy(competition):
+    competition.enter("ada", 50, 50)
+    original = competition.enter("bob", scored(60, flags=["Odd."]), 60)
+    competition.enter("copier", 60.2, 60.2)
+    competition.write(admin.release, original)
+    assert competition.idle()
+    assert reigns(competition)[1:] == [("copier", "match", "returned"), ("bob", "match", None)]
+
+
+def test_a_former_holder_wins_the_crown_back_if_a_rejudging_shows_it_to_be_faster(competition):
+    competition.enter("ada", 50, 50)
+    bob = competition.enter("bob", 60, 60)
+    competition.write(admin.rejudge, bob)
+    competition.play(45, 45)
+    assert reigns(competition)[1:] == [("bob", "match", "beaten"), ("ada", "match", None)]
+
+
+@sqlite_only
+def test_a_lower_score_alone_does_not_cost_the_holder_its_crown(competition):
+    competition.enter("ada", 50, 50)
+    bob = competition.enter("bob", 52, 52)
+    competition.scripts_matches = True
+    competition.write(admin.rejudge, bob)
+    assert competition.play(50, 50, 52, 50, 50, 52)[2:] == ["bob", "ada", "ada", "bob"]
+    assert competition.idle() and reigns(competition)[1:] == [("bob", "match", None)]
+
+
+@sqlite_only
+@pytest.mark.parametrize(("seconds", "holder"), [(0, "bob"), (10**6, "cy")])
+def test_a_reign_that_begins_late_does_not_face_old_files_with_a_new_threshold(
+    competition, seconds, holder
+):
+    competition.enter("ada", 50, 50)
+    cheat = competition.enter("cheat", 90, 90)
+    competition.pass_time(10**6)
+    competition.enter("bob", 60, 60)
+    competition.pass_time(seconds)
+    competition.enter("cy", 63, 63)
+    competition.write(admin.disqualify, cheat, "")
+    assert competition.idle() and competition.ranking()[0] == holder

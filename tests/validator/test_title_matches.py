@@ -54,6 +54,8 @@ def test_the_crown_moves_only_after_pairs_on_fresh_seeds_and_an_audit(competitio
         [40, crashed("timeout")],
         [*CLEAR_WIN, crashed(), crashed(), crashed()],
         [*CLEAR_WIN, crashed("timeout")],
+        [*CLEAR_WIN, 40.1, 39.9, 40.2],
+        [*CLEAR_WIN, 40.1, crashed("timeout")],
     ],
 )
 def test_a_higher_score_alone_takes_no_crown(competition, rivals, verdicts):
@@ -129,3 +131,31 @@ def test_a_released_holder_is_not_held_again_for_the_same_reason(competition):
     competition.play(flagged(950), 39, 39, flagged(2000))
     assert crowned(competition) == "holder" and not competition.view(holder).held
     assert len(competition.rows(Reign)) == 1
+
+
+def test_a_holder_that_keeps_timing_out_forfeits(competition, rivals):
+    late = crashed("timeout")
+    competition.play(late, 52, 52, late, late, 52, 52)
+    assert competition.jobs[-1].mode == "audit" and crowned(competition) == "rival"
+
+
+@sqlite_only
+def test_a_holder_that_keeps_crashing_loses_even_a_short_match(competition, rivals):
+    competition.open(title_match={"max_pairs": 4})
+    competition.play(*[crashed(), 52, 52, crashed()] * 2)
+    assert competition.play(52) == ["rival"] and crowned(competition) == "rival"
+
+
+def test_a_title_match_that_crashes_the_daemon_cannot_block_the_queue(competition, rivals):
+    def crash():
+        raise ValueError
+
+    later = competition.submit("later")
+    for _ in range(2):
+        competition.script(crash)
+        with pytest.raises(ValueError):
+            competition.daemon.run()
+        competition.open()
+        assert competition.play(10) == ["later"]
+    assert competition.view(later).status == "finished"
+    assert competition.play(*CLEAR_WIN, 52)[:6] == THREE_PAIRS and crowned(competition) == "rival"

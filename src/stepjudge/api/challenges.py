@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from stepjudge.contract.views import REJECTED, MatchStage, ReignEnd, ReignStart, TitleMatchView
+from stepjudge.contract.views import REJECTED, MatchStage, ReignEnd, TitleMatchView
 from stepjudge.store.models import Judging, Move, Reign, Season, Stage, Submission, TitleMatch
 from stepjudge.validator import crown, scoring
 from stepjudge.validator.judgings import verdicts_of
@@ -14,7 +14,8 @@ def title_match_of(session: Session, entry: Submission) -> TitleMatchView | None
     """The latest in which it was the challenger."""
     season = session.get_one(Season, entry.season)
     if season.challenger == entry.number:
-        pairing = crown.pairing_of(entry, crown.reign_of(session, season), rules_of(season))
+        reign = crown.reign_of(session, season)
+        pairing = crown.pairing_of(session, entry, reign, rules_of(season))
         match, holder = crown.latest_match(session, pairing), pairing["holder"]
     else:
         own = sa.select(TitleMatch).filter_by(challenger=entry.number)
@@ -25,7 +26,7 @@ def title_match_of(session: Session, entry: Submission) -> TitleMatchView | None
             return None  # That was in another season.
         holder = match.holder
     view = TitleMatchView(
-        stage=_stage(session, match, entry, season) if match else MatchStage.DUE,
+        stage=_stage(match, entry, season) if match else MatchStage.DUE,
         holder_id=None if holder == entry.number else session.get_one(Submission, holder).id,
         max_pairs=rules_of(season).title_match.max_pairs,
     )
@@ -49,12 +50,7 @@ def holder_before(session: Session, entry: Submission) -> Submission | None:
     return reign.holder if reign else None
 
 
-def _stage(session: Session, match: TitleMatch, entry: Submission, season: Season) -> MatchStage:
-    if match.stage == Stage.LOST and match.gain is None:
-        # Schema 0002 kept no result, and all its ended matches are stored as lost.
-        won = sa.select(Reign.id).filter_by(submission=entry.number, began_by=ReignStart.SCORE)
-        if session.scalars(won).first() and match.challenger_score is not None:
-            return MatchStage.WON
+def _stage(match: TitleMatch, entry: Submission, season: Season) -> MatchStage:
     if match.stage in (Stage.WON, Stage.LOST) or season.challenger == entry.number:
         return MatchStage(match.stage)
     return MatchStage.LOST if entry.status in REJECTED else MatchStage.INTERRUPTED

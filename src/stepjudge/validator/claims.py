@@ -3,6 +3,7 @@
 import secrets
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -44,8 +45,14 @@ def claim(session: Session, season: int, host: int, now: datetime) -> Assignment
     free = _free_hosts(session, now)
     if host not in free or pause_of(session):
         return None
-    judging = title_matches.next_run(session, session.get_one(Season, season), host, now)
-    judging = judging or _next_in_queue(session, season, host, free, now)
+    current = session.get_one(Season, season)
+    sources = [
+        partial(title_matches.next_run, session, current, host, now),
+        partial(_next_in_queue, session, season, host, free, now),
+    ]
+    if current.challenger and title_matches.was_cut_short(session, host):
+        sources.reverse()  # If the match brought the daemon down, it must not block the queue.
+    judging = sources[0]() or sources[1]()
     if judging is None:
         return None
     judging.host, judging.job_id = host, secrets.token_hex(16)

@@ -9,16 +9,19 @@ from stepjudge.contract.views import WAITING, ReignEnd, ReignStart
 from stepjudge.hparams.settings import Hparams
 from stepjudge.store.models import Reign, Season, Stage, Submission, TitleMatch
 from stepjudge.validator import trail
-from stepjudge.validator.threshold import earns_challenge, threshold_at
+from stepjudge.validator.threshold import earns_challenge, threshold_at, threshold_for
 
 
 def reign_of(session: Session, season: Season) -> Reign | None:
     return session.scalars(sa.select(Reign).filter_by(season=season.number, until=None)).first()
 
 
-def pairing_of(challenger: Submission, reign: Reign | None, rules: Hparams) -> dict[str, int]:
+def pairing_of(
+    session: Session, challenger: Submission, reign: Reign | None, rules: Hparams
+) -> dict[str, int]:
     """What identifies a title match. With no holder to beat, the challenger stands for both."""
-    holder = challenger if reign is None or _came_first(challenger, reign, rules) else reign.holder
+    to_beat = _reign_to_beat(session, challenger, reign, rules)
+    holder = to_beat.holder if to_beat else challenger
     return {
         "challenger": challenger.number,
         "challenger_round": challenger.scored_round,
@@ -44,8 +47,8 @@ def settle(session: Session, season: Season, rules: Hparams, now: datetime) -> N
     due = sa.select(Submission).filter_by(season=season.number, may_challenge=True)
     ranked = due.where(Submission.ranked_score.is_not(None)).order_by(Submission.number)
     while entry := session.scalars(ranked.limit(1)).first():
-        if _has_claim(entry, reign, rules):
-            match = latest_match(session, pairing_of(entry, reign, rules))
+        if _has_claim(session, entry, reign, rules):
+            match = latest_match(session, pairing_of(session, entry, reign, rules))
             if match is None or match.stage not in (Stage.WON, Stage.LOST):
                 if match or not _follows_unjudged(session, entry):
                     season.challenger = entry.number
@@ -60,15 +63,8 @@ def hand_back(
 ) -> Reign | None:
     """To the latest earlier holder that still competes."""
     _end(session, reign, why, now)
-    earlier = (
-        sa.select(Reign)
-        .join(Submission, Reign.submission == Submission.number)
-        .where(Reign.season == reign.season, Reign.ended_by != ReignEnd.ANNULLED)
-        .where(Submission.season == reign.season)
-        .where(Reign.submission != reign.submission, Submission.ranked_score.is_not(None))
-    )
-    former = session.scalars(earlier.order_by(Reign.id.desc())).first()
-    reopen_challenges(session, reign.season, after=former.submission if former else 0)
+    former = _former(session, reign)
+    _reopen_challenges(session, reign.season, after=former.submission if former else 0)
     return _restore(session, former, rules, now) if former else None
 
 
@@ -82,31 +78,60 @@ def reinstate(session: Session, entry: Submission, rules: Hparams, now: datetime
         if _outdoes(reign.holder, entry, rules):
             return
         _end(session, reign, ReignEnd.RETURNED, now)
-    reopen_challenges(session, entry.season, after=entry.number)
+    _reopen_challenges(session, entry.season, after=entry.number)
     _restore(session, former, rules, now)
 
 
-def reopen_challenges(session: Session, season: int, after: int) -> None:
+def reconsider(session: Session, reign: Reign) -> None:
+    """The holder's score has fallen, so the holder before it may be the faster after all."""
+    former = _former(session, reign)
+    first = min(former.submission, reign.submission) if former else 1
+    _reopen_challenges(session, reign.season, after=first - 1)
+
+
+def _reopen_challenges(session: Session, season: int, after: int) -> None:
     """These were measured against a holder or a score that no longer stands."""
     later = Submission.season == season, Submission.number > after, Submission.score.is_not(None)
     session.execute(sa.update(Submission).where(*later).values(may_challenge=True))
 
 
-def _has_claim(entry: Submission, reign: Reign | None, rules: Hparams) -> bool:
-    if not entry.ranked_score or reign is None:
-        return bool(entry.ranked_score)
-    if _came_first(entry, reign, rules):
-        return True
-    threshold = threshold_at(reign, entry.created_at, rules)
-    return entry is not reign.holder and earns_challenge(
-        entry.ranked_score, reign.holder.ranked_score or 0, threshold, rules
+def _former(session: Session, reign: Reign, *more: sa.ColumnElement[bool]) -> Reign | None:
+    """The latest reign of another file that still competes."""
+    earlier = (
+        sa.select(Reign)
+        .join(Submission, Reign.submission == Submission.number)
+        .where(Reign.season == reign.season, Reign.ended_by != ReignEnd.ANNULLED)
+        .where(Submission.season == reign.season, *more)
+        .where(Reign.submission != reign.submission, Submission.ranked_score.is_not(None))
     )
+    return session.scalars(earlier.order_by(Reign.id.desc())).first()
 
 
-def _came_first(entry: Submission, reign: Reign, rules: Hparams) -> bool:
+def _has_claim(session: Session, entry: Submission, reign: Reign | None, rules: Hparams) -> bool:
+    if not entry.ranked_score or (reign and reign.holder is entry):
+        return False
+    if (to_beat := _reign_to_beat(session, entry, reign, rules)) is None:
+        return True
+    threshold = threshold_for(entry, to_beat, rules)
+    return earns_challenge(entry.ranked_score, to_beat.holder.ranked_score or 0, threshold, rules)
+
+
+def _reign_to_beat(
+    session: Session, entry: Submission, reign: Reign | None, rules: Hparams
+) -> Reign | None:
+    """A file that has missed its turn plays the match that it was owed."""
+    if reign and _came_first(session, entry, reign, rules):
+        return _former(session, reign, Reign.submission < entry.number)
+    return reign
+
+
+def _came_first(session: Session, entry: Submission, reign: Reign, rules: Hparams) -> bool:
     """It was barred when the holder came, which may be a copy of it."""
-    earlier = entry.number < reign.submission and entry.scored_round == 1
-    return earlier and not _outdoes(reign.holder, entry, rules)
+    if entry.number >= reign.submission or entry.scored_round != 1:
+        return False
+    own = sa.select(Reign.id).filter_by(season=entry.season, submission=entry.number)
+    reigned = session.scalars(own.where(Reign.ended_by != ReignEnd.ANNULLED)).first()
+    return not reigned and not _outdoes(reign.holder, entry, rules)
 
 
 def _outdoes(one: Submission, other: Submission, rules: Hparams) -> bool:
@@ -133,14 +158,14 @@ def _crown(
     rules: Hparams,
     now: datetime,
 ) -> Reign:
-    beaten = match.holder != match.challenger
     if before:
+        beaten = match.holder == before.submission
         _end(session, before, ReignEnd.BEATEN if beaten else ReignEnd.RETURNED, now)
         if not beaten:
-            reopen_challenges(session, entry.season, after=entry.number)
+            _reopen_challenges(session, entry.season, after=entry.number)
     gain = match.gain or 0.0
     reign = Reign(
-        began_by=ReignStart.MATCH if beaten else ReignStart.FIRST,
+        began_by=ReignStart.FIRST if match.holder == match.challenger else ReignStart.MATCH,
         title_match=match.id,
         gain=gain,
         threshold=max(rules.adaptive_threshold.base_threshold, gain),

@@ -1,6 +1,6 @@
 """The sequential test on pairs of runs: is one file faster than another, beyond noise? Pure.
 
-docs/validator.md gives the rules in words, and tests/validator/test_copies.py their error rates.
+docs/crown.md gives the rules in words, and tests/validator/test_copies.py their error rates.
 """
 
 import math
@@ -53,7 +53,8 @@ def challenger_wins(
     if by_enough and (sample.above(0, _LEVEL) or sample.above(_CLEAR_GAIN, _CLEAR_LEVEL)):
         return True
     if len(leads) >= max_pairs:
-        return False
+        # A holder's crashes are no part of the t-test, and a short match has no sign test.
+        return not losses and median(leads) == math.inf
     if by_enough and _sign_tail(losses, max_pairs) <= _SIGN_LEVEL:
         return None
     provable = _STANDARD_ERRORS_TO_WIN * sample.deviation / math.sqrt(max_pairs)

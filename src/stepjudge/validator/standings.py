@@ -30,7 +30,7 @@ def update_standing(session: Session, submission: Submission, now: datetime) -> 
     if before is None:
         crown.reinstate(session, submission, rules_of(season), now)
     elif reign and reign.holder is submission and (submission.ranked_score or 0) < before:
-        crown.reopen_challenges(session, season.number, after=submission.number)
+        crown.reconsider(session, reign)
     update_crown(session, season, now)
 
 

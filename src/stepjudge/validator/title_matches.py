@@ -13,10 +13,10 @@ from stepjudge.store.models import HostRecord, Judging, Reign, Season, Stage, Su
 from stepjudge.validator import crown, scoring, trail
 from stepjudge.validator.hosts.roster import OUT_OF_SERVICE
 from stepjudge.validator.judgings import running, verdicts_of
-from stepjudge.validator.pairs import Pair, challenger_wins, gain_of
+from stepjudge.validator.pairs import LEAST_PAIRS, Pair, challenger_wins, gain_of
 from stepjudge.validator.seeds import draw_apart
 from stepjudge.validator.standings import rules_of, update_crown
-from stepjudge.validator.threshold import threshold_at
+from stepjudge.validator.threshold import threshold_for
 
 MOST_AUDITS = 3
 
@@ -25,7 +25,8 @@ def next_run(session: Session, season: Season, host: int, now: datetime) -> Judg
     if season.challenger is None:
         return None
     challenger = session.get_one(Submission, season.challenger)
-    pairing = crown.pairing_of(challenger, crown.reign_of(session, season), rules_of(season))
+    reign = crown.reign_of(session, season)
+    pairing = crown.pairing_of(session, challenger, reign, rules_of(season))
     rivals = Judging.submission.in_((pairing["challenger"], pairing["holder"]))
     if session.scalars(running().where(rivals)).first():
         return None
@@ -50,6 +51,13 @@ def next_run(session: Session, season: Season, host: int, now: datetime) -> Judg
         run=played if audit else played // 2,
         audit=audit,
     )
+
+
+def was_cut_short(session: Session, host: int) -> bool:
+    """Whether this host's latest run was a title match's, and ended with no verdict."""
+    own = sa.select(Judging).filter_by(host=host).order_by(Judging.id.desc())
+    latest = session.scalars(own.limit(1)).first()
+    return latest is not None and latest.title_match is not None and latest.state == "given_up"
 
 
 def advance(
@@ -110,8 +118,10 @@ def _after_pairs(session: Session, match: TitleMatch, season: Season) -> Stage:
     rules, spreads = rules_of(season), [r.spread for r in rivals if r.spread is not None]
     reigns = sa.select(Reign).filter_by(submission=holder.number)
     reign = session.scalars(reigns.order_by(Reign.id.desc()).limit(1)).one()
-    threshold = threshold_at(reign, challenger.created_at, rules)
+    threshold = threshold_for(challenger, reign, rules)
     wins = challenger_wins(pairs, threshold, spreads, rules.title_match.max_pairs)
+    if not wins and sum(run.error_code == ErrorCode.timeout for run in other) >= LEAST_PAIRS:
+        return Stage.AUDIT  # Or it could hold a host, ahead of the queue, for many more timeouts.
     return {True: Stage.AUDIT, False: Stage.LOST, None: Stage.PAIRS}[wins]
 
 
@@ -121,9 +131,19 @@ def _after_audits(session: Session, match: TitleMatch) -> Stage:
     usual = match.challenger_score or session.get_one(Submission, match.challenger).score or 0
     passed = [run.mfu for run in audits if run.success]
     done = len(audits) >= MOST_AUDITS or audits[-1].error_code == ErrorCode.timeout
-    if passed and (done or max(passed) >= usual):
+    if passed and max(passed) >= (_least_audited(session, match) if done else usual):
         return Stage.WON
     return Stage.LOST if done else Stage.AUDIT
+
+
+def _least_audited(session: Session, match: TitleMatch) -> float:
+    """Half of its lead must show under audit. Speeds compare only on one host."""
+    hosts = sa.select(sa.func.count(Judging.host.distinct())).where(
+        Judging.title_match == match.id, Judging.state == "done"
+    )
+    if session.scalar(hosts) != 1:
+        return 0
+    return ((match.challenger_score or 0) + (match.holder_score or 0)) / 2
 
 
 def _runs(session: Session, match: TitleMatch, *more: sa.ColumnElement[bool]) -> list[Verdict]:

@@ -375,6 +375,19 @@ def test_an_audit_moves_to_another_host_without_the_pairs(competition, fleet):
 
 
 @sqlite_only
+def test_an_audit_on_another_host_is_not_held_to_the_speed_of_the_pairs(competition, fleet):
+    first, second = fleet
+    competition.enter("holder", 50, 50, on=first)
+    competition.scripts_matches = True
+    competition.enter("rival", 60, 60, on=first)
+    competition.play(50, 60, 60, 50, 50, 60, on=first)
+    first.trouble = GONE
+    assert competition.idle(first)
+    competition.play(52, 52, 52, on=second)
+    assert competition.ranking()[0] == "rival"
+
+
+@sqlite_only
 def test_cpus_of_one_kind_score_against_the_peak_that_opened_the_season(competition):
     first, second = (
         ScriptedHost(competition, str(n), hardware="Epyc", peak_tflops=n) for n in (3, 4)
