@@ -1,5 +1,6 @@
 """What miners run against a validator: fetch, reproduce, status and --hparams URL."""
 
+import hashlib
 import json
 import sys
 
@@ -74,6 +75,19 @@ def test_fetch_writes_nothing_that_is_withheld_damaged_or_oddly_named(run, compe
         session.get_one(Submission, 1).id = "/../../x"
     assert refusal("leader") == (2, "not_found")
     assert not list(folder.iterdir())
+
+
+@pytest.mark.parametrize(
+    "head",
+    [b"# coding: latin-1\n#" + b"\xe9" * 300_000, b"# coding: unicode_escape\n#\\r"],
+    ids=["over the limit in UTF-8", "a carriage return"],
+)
+def test_no_encoding_keeps_a_file_from_being_fetched(run, api, token, competition, folder, head):
+    data = head + b"\n" + code("a").encode()
+    sent = api.post("/api/submissions", content=data, headers=token("ada")).json()
+    competition.play(40, 40)
+    assert run("fetch", "leader", "-o", "saved.py").exit_code == 0
+    assert hashlib.sha256((folder / "saved.py").read_bytes()).hexdigest() == sent["code_hash"]
 
 
 def test_status_lists_a_miners_files_and_shows_a_title_match(run, competition, monkeypatch):

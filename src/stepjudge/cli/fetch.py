@@ -47,7 +47,7 @@ def fetch(
 
 
 def download(client: "Client", identity: str) -> "tuple[SubmissionView, Source]":
-    from stepjudge.contract.source import decode_source
+    from stepjudge.contract.source import Source
     from stepjudge.contract.views import CodeView, Overview, SubmissionView
 
     if identity == "leader":
@@ -58,7 +58,7 @@ def download(client: "Client", identity: str) -> "tuple[SubmissionView, Source]"
         raise ErrorCode.not_found(f"There is no submission {one_line(identity, 40)!r}.")
     view = client.get(f"/api/submissions/{identity}", SubmissionView)
     code = client.get(f"/api/submissions/{identity}/code", CodeView).code
-    source = decode_source(f"train_{identity}.py", code.encode())
+    source = Source(f"train_{identity}.py", code)  # Decoded again, it could change or be too long.
     if source.sha256 != view.code_hash:
         raise ErrorCode.unreachable(f"{client.url} sent code that doesn't match its hash.")
     return view, source
