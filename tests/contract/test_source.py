@@ -1,4 +1,5 @@
 import codecs
+import encodings
 import hashlib
 import os
 
@@ -83,6 +84,13 @@ def test_bad_bytes_get_one_line_that_names_the_cause(data, code, words):
     assert caught.value.message.startswith("train.py:")
     assert words in caught.value.message
     assert "\n" not in caught.value.message
+
+
+@pytest.mark.parametrize("head", [b"", codecs.BOM_UTF8, b"#\n", b"\x0c", b"#\xff\n"])
+def test_a_huge_name_in_a_coding_line_is_not_kept_in_memory(head):
+    with pytest.raises(SubmissionError, match="can't be read as"):
+        decode_source("train.py", head + b"# coding: " + b"a" * 400_000)
+    assert max(map(len, encodings._cache), default=0) < 100
 
 
 def test_the_limit_itself_is_allowed():

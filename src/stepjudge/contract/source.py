@@ -20,6 +20,8 @@ _CODING_LINE = re.compile(
 )
 # These encode host names, not files, and take quadratic time.
 _SLOW_CODECS = ("idna", "punycode")
+# Python is slow to look a huge name up, and then remembers it for good.
+_LONGEST_CODEC = 64
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ def _decode(name: str, data: bytes) -> str:
     declared = _CODING_LINE.match(head)
     shown = one_line(declared[1]) if declared else "utf-8"
     try:
+        if declared and len(declared[1]) > _LONGEST_CODEC:
+            raise LookupError(shown)
         encoding, _ = tokenize.detect_encoding(io.BytesIO(head.encode()).readline)
         if codecs.lookup(encoding).name in _SLOW_CODECS:
             raise LookupError(encoding)
