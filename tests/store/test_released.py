@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
+from alembic import command, config
 from fastapi.testclient import TestClient
 
 from stepjudge.api.app import create_app
-from stepjudge.store.database import open_database
+from stepjudge.store.database import MIGRATIONS, open_database
 from stepjudge.store.models import Reign
 from stepjudge.store.transactions import Store
 from stepjudge.validator import claims, queue
@@ -24,13 +25,33 @@ NOW = datetime.fromisoformat(RELEASED["now"])
 
 
 @pytest.fixture
-def released(fresh_home, monkeypatch):
+def released(fresh_home, database_url, monkeypatch):
+    on_sqlite = database_url.startswith("sqlite")
     fresh_home.mkdir()
     with closing(sqlite3.connect(fresh_home / "stepjudge.db")) as connection:
         connection.executescript(Path(__file__).with_name("schema-0002.sql").read_text())
+    if not on_sqlite:
+        copy_rows(f"sqlite:///{fresh_home}/stepjudge.db", database_url)
+        monkeypatch.setenv("STEPJUDGE_DATABASE_URL", database_url)
     monkeypatch.setattr("stepjudge.api.routes.utc_now", lambda: NOW)
     with open_database(None, fresh_home) as engine:
         yield Store(engine)
+
+
+def copy_rows(*urls):
+    """From SQLite to PostgreSQL, at the released schema."""
+    source, target = (sa.create_engine(url, poolclass=sa.NullPool) for url in urls)
+    with source.connect() as reader, target.begin() as writer:
+        settings = config.Config(attributes={"connection": writer})
+        settings.set_main_option("script_location", str(MIGRATIONS))
+        command.upgrade(settings, "0002")
+        (schema := sa.MetaData()).reflect(reader, only=lambda name, _: name != "alembic_version")
+        for table in schema.sorted_tables:
+            for row in reader.execute(table.select()).mappings():
+                writer.execute(table.insert(), {k: v for k, v in row.items() if v is not None})
+            if (key := table.autoincrement_column) is not None:
+                sequence = sa.func.pg_get_serial_sequence(table.name, key.name)
+                writer.execute(sa.select(sa.func.setval(sequence, sa.func.max(key))))
 
 
 def known_part(found, old):
