@@ -4,7 +4,7 @@ import pytest
 
 from stepjudge.api import statistics
 from stepjudge.contract.errors import SubmissionError
-from stepjudge.store.models import Reign, Submission
+from stepjudge.store.models import Event, Reign, Submission
 from stepjudge.validator import admin, stops
 from stepjudge.validator.seasons import UNDO_DAYS
 from tests.validator.scripted import code, wrong
@@ -80,6 +80,17 @@ def test_a_crown_is_not_handed_back_to_a_file_that_has_left_the_season(competiti
     competition.play(50, 50)
     competition.write(admin.disqualify, bob, "")
     assert [reign.season for reign in competition.rows(Reign) if reign.until is None] == [1]
+
+
+def test_a_rejudging_that_a_change_of_season_ends_is_told_of(competition, caplog):
+    ada = competition.enter("ada", 40, 40)
+    competition.write(admin.rejudge, ada)
+    competition.open("mistyped")
+    assert "Rejudgings that end unfinished, with their old scores: 1." in caplog.text
+    competition.open("first")
+    assert results(competition, ada) == [(1, "finished", 40)] and competition.idle()
+    ended = [event.subject for event in competition.rows(Event) if event.kind == "rejudging_ended"]
+    assert ended == [ada]
 
 
 def test_code_belongs_to_whoever_sent_it_first_in_any_season(competition):

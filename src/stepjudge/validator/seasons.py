@@ -39,6 +39,7 @@ def open_season(session: Session, key: str, hparams: Hparams, now: datetime) -> 
     season.opened_at = season.heartbeat_at = now
     session.add(season)
     session.flush()
+    _end_rejudgings(session, season, now)
     moved = _gather(session, season, now)
     update_crown(session, season, now)
     if last and last is not season:
@@ -58,12 +59,24 @@ def _put_in_the_past(session: Session, now: datetime) -> None:
         season.opened_at = now - timedelta(microseconds=place)
 
 
+def _end_rejudgings(session: Session, season: Season, now: datetime) -> None:
+    """Those of other seasons can't finish. Their scores stand."""
+    scored = Submission.season != season.number, Submission.score.is_not(None)
+    files = session.scalars(sa.select(Submission).where(*scored, Submission.status.in_(WAITING)))
+    for file in (ended := files.all()):
+        file.status = Status.FINISHED
+        trail.record(session, "rejudging_ended", file.id, now, season=file.season)
+    if ended:
+        log.warning(
+            "Rejudgings that end unfinished, with their old scores: %d. If you go back to their "
+            "season, ask for them again. `admin trail --kind rejudging_ended` lists them.",
+            len(ended),
+        )
+
+
 def _gather(session: Session, season: Season, now: datetime) -> int:
     """Returns how many files have moved to it."""
     elsewhere = sa.select(Submission).where(Submission.season != season.number)
-    rejudged = elsewhere.where(Submission.status.in_(WAITING), Submission.score.is_not(None))
-    for submission in session.scalars(rejudged).all():
-        submission.status = Status.FINISHED  # A rejudging can't finish. Its score stands.
     lately = Move.season == season.number, Move.at > now - timedelta(days=UNDO_DAYS)
     owed = Submission.number.in_(sa.select(Move.submission).where(*lately))
     due = elsewhere.where(sa.or_(Submission.status.in_(WAITING), owed)).order_by(Submission.number)
