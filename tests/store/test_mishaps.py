@@ -14,8 +14,11 @@ from typer.testing import CliRunner
 from stepjudge.api.app import create_app
 from stepjudge.cli.main import app
 from stepjudge.contract.errors import ConfigError
+from stepjudge.contract.source import Source
+from stepjudge.contract.verdict import Verdict
 from stepjudge.store.backup import back_up
 from stepjudge.store.database import open_database
+from stepjudge.store.history import record_run
 from stepjudge.store.models import Miner
 from stepjudge.store.sole_daemon import sole_daemon
 from stepjudge.store.transactions import Store
@@ -168,3 +171,46 @@ def test_names_that_differ_only_in_case_cannot_both_be_added(competition):
     competition.miner("LEADER")
     competition.write(miners.revoke, "LEADER")
     assert [row.name for row in competition.rows(Miner) if row.token_hash] == ["leader"]
+
+
+def test_a_database_without_a_competition_is_not_taken_for_one(database_url, fresh_home, tmp_path):
+    """`history` and `run` make one in any state folder."""
+    copy = tmp_path / "backup"
+    with open_database(database_url, tmp_path) as engine:
+        done = admin(database_url, "backup", copy)
+        assert done.exit_code == 2 and "is empty" in done.stderr and not copy.exists()
+        record_run(engine, Source("train.py", code(1)), "cpu", Verdict())
+    for arguments in (f"backup {copy}", "pause", "resume", "held", "miners", "add-miner ada"):
+        done = admin(database_url, *arguments.split())
+        assert done.exit_code == 0 and "no daemon has run on" in done.stderr, arguments
+        assert "daemon" not in done.stdout
+
+
+def test_a_competitions_database_gets_no_such_note(competition, database_url, tmp_path):
+    assert admin(database_url, "backup", tmp_path / "backup").stderr == ""
+
+
+@postgres_only
+def test_a_password_among_the_urls_options_stays_secret(database_url, tmp_path, monkeypatch):
+    address = sa.make_url(database_url)
+    password = address.password or "sesame"
+    address = address._replace(password=None).update_query_dict({"password": password})
+    url, calls = address.render_as_string(hide_password=False), []
+    for arguments in ("held", "add-miner ada"):
+        told = admin(url, *arguments.split()).stderr
+        assert address.database in told and "password" not in told
+    run = subprocess.run
+    monkeypatch.setattr(subprocess, "run", lambda c, **k: calls.append((c, k)) or run(c, **k))
+    assert admin(url, "backup", tmp_path / "backup").exit_code == 0
+    ((command, options),) = calls
+    assert "password=" not in command[-1] and options["env"]["PGPASSWORD"] == password
+
+
+def test_an_outage_is_logged_without_what_was_being_stored(upload, store, caplog):
+    def fail(cursor, statement, parameters, context):
+        if statement.startswith("INSERT INTO code"):
+            raise store.engine.dialect.loaded_dbapi.OperationalError("The disk is full.")
+
+    sa.event.listen(store.engine, "do_execute", fail)
+    assert upload("unpublished") == (503, "database_failed")
+    assert "The disk is full." in caplog.text and "unpublished" not in caplog.text

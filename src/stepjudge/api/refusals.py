@@ -43,7 +43,8 @@ def explain_refusals(app: FastAPI) -> None:
 async def refuse(request: Request, error: Exception) -> JSONResponse:
     failure = as_failure(error)
     if isinstance(error, OperationalError | PoolTimeout):
-        logging.getLogger("stepjudge").warning("The database is unavailable: %s", error)
+        cause = getattr(error, "orig", error)  # The whole error quotes the values, such as code.
+        logging.getLogger("stepjudge").warning("The database is unavailable: %s", cause)
     refusal = Refusal(error_code=failure.code, detail=plain(failure.message), **failure.details)
     wait = refusal.retry_after_seconds
     return JSONResponse(

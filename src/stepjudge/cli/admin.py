@@ -23,11 +23,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME")]
 
 @contextmanager
 def _writing(hparams: str, as_json: bool = False, create: bool = False) -> Iterator["Session"]:
-    with (
-        common.reporting(as_json),
-        common.open_store(common.read_hparams(hparams), create=create) as store,
-        store.writing() as session,
-    ):
+    with operating.opened(hparams, as_json, create) as store, store.writing() as session:
         yield session
 
 
@@ -115,9 +111,11 @@ def backup(
     """Write a consistent copy of the database to a new file."""
     from sqlalchemy.exc import SQLAlchemyError
 
-    from stepjudge.store.backup import back_up
+    from stepjudge.store.backup import back_up, require_records
 
-    with common.reporting(), common.open_store(common.read_hparams(hparams)) as store:
+    with operating.opened(hparams) as store:
+        with store.reading() as session:
+            require_records(session, store.engine)
         back_up(store.engine, target)
         # A full disk is when a backup is needed most, so the note is not worth a failure.
         with suppress(SQLAlchemyError), store.writing() as session:

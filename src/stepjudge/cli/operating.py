@@ -33,8 +33,22 @@ def note(session: "Session", action: str, subject: str = "", **details: object) 
 
 
 @contextmanager
-def _opened(hparams: str, as_json: bool) -> Iterator["Store"]:
-    with common.reporting(as_json), common.open_store(common.read_hparams(hparams)) as store:
+def opened(hparams: str, as_json: bool = False, create: bool = False) -> Iterator["Store"]:
+    """`run` and `history` make a database too, so the wrong state folder may well have one."""
+    from stepjudge.store.database import CHECK_THE_PLACE, name_of
+    from stepjudge.validator.standings import current_season
+
+    with (
+        common.reporting(as_json),
+        common.open_store(common.read_hparams(hparams), create=create) as store,
+    ):
+        with store.reading() as session:
+            if current_season(session) is None:
+                place = name_of(store.engine)
+                common.say(
+                    f"Note: no daemon has run on {place} yet. "
+                    f"Did you mean another database? {CHECK_THE_PLACE}"
+                )
         yield store
 
 
@@ -49,7 +63,7 @@ def pause(
     from stepjudge.validator import pauses
     from stepjudge.validator.judgings import running
 
-    with _opened(hparams, as_json) as store, store.writing() as session:
+    with opened(hparams, as_json) as store, store.writing() as session:
         note(session, "pause", reason=reason, uploads=uploads)
         pauses.pause(session, reason, uploads, utc_now())
         left = len(session.scalars(running()).all())
@@ -64,7 +78,7 @@ def resume(
     """End a pause."""
     from stepjudge.validator import pauses
 
-    with _opened(hparams, as_json) as store, store.writing() as session:
+    with opened(hparams, as_json) as store, store.writing() as session:
         note(session, "resume")
         pauses.resume(session)
     print(json.dumps({"paused": False}) if as_json else "The competition goes on.")
@@ -76,7 +90,7 @@ def miners(
     """List the miners, with what each has done in this season."""
     from stepjudge.validator.miner_list import list_miners
 
-    with _opened(hparams, as_json) as store, store.reading() as session:
+    with opened(hparams, as_json) as store, store.reading() as session:
         found = list_miners(session)
     if as_json:
         print(json.dumps({"miners": found}))
@@ -108,7 +122,7 @@ def trail(
     """Show the stored record of uploads, verdicts, crowns, hosts and admin actions."""
     from stepjudge.validator.trail import read
 
-    with _opened(hparams, as_json) as store, store.reading() as session:
+    with opened(hparams, as_json) as store, store.reading() as session:
         events = read(session, kind, subject, after, limit)
     if as_json:
         print(json.dumps({"events": [event.as_json() for event in events]}))
@@ -128,7 +142,7 @@ def rejudge_season(
     """Judge every submission of the current season again. Earlier runs are kept."""
     from stepjudge.validator import season_rejudging
 
-    with _opened(hparams, as_json) as store:
+    with opened(hparams, as_json) as store:
         with store.reading() as session:
             plan = season_rejudging.plan(session)
         if not preview:

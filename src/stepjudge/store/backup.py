@@ -12,8 +12,9 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from stepjudge.contract.errors import ErrorCode
+from stepjudge.store.database import CHECK_THE_PLACE, name_of
 from stepjudge.store.identity import place_of
-from stepjudge.store.models import Origin
+from stepjudge.store.models import LocalRun, Miner, Origin, Season
 
 
 def back_up(engine: sa.Engine, target: Path) -> None:
@@ -28,6 +29,14 @@ def back_up(engine: sa.Engine, target: Path) -> None:
             _dump_postgres(engine.url, draft.name)
         os.fsync(draft.fileno())
         os.link(draft.name, target)
+
+
+def require_records(session: Session, engine: sa.Engine) -> None:
+    """Looking for records in the wrong state folder can leave an empty database there."""
+    if not any(
+        session.scalar(sa.select(sa.select(table).exists())) for table in (Season, Miner, LocalRun)
+    ):
+        raise ErrorCode.not_found(f"The database {name_of(engine)} is empty. {CHECK_THE_PLACE}")
 
 
 def _copy_sqlite(url: sa.URL, path: str) -> None:
@@ -53,8 +62,9 @@ def _note_origin(engine: sa.Engine) -> None:
 def _dump_postgres(url: sa.URL, path: str) -> None:
     # The password stays off the command line, which every user can read.
     address = sa.URL.create("postgresql", url.username, None, url.host, url.port, url.database)
-    address = address.set(query=url.query)
-    secret = {"PGPASSWORD": url.password} if url.password else {}
+    address = address.set(query=url.query).difference_update_query(["password"])
+    password = url.normalized_query.get("password", (url.password,))[-1]
+    secret = {"PGPASSWORD": password} if password else {}
     command = ["pg_dump", "--format=custom", "--no-password", f"--file={path}", str(address)]
     try:
         done = subprocess.run(command, env=os.environ | secret, capture_output=True, text=True)

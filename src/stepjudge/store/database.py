@@ -16,6 +16,7 @@ from stepjudge.contract.errors import ErrorCode
 SCHEMA = "0003"
 READ_ONLY = "stepjudge_read_only"
 """An execution option, for transactions that will not write."""
+CHECK_THE_PLACE = "Check STEPJUDGE_HOME, STEPJUDGE_DATABASE_URL and --hparams."
 _SCHEMA_LOCK = 0x5E9_5C4E
 MIGRATIONS = Path(__file__).parent / "migrations"
 
@@ -32,12 +33,11 @@ def open_database(url: str | None, home: Path, *, create: bool = True) -> Iterat
     if engine.dialect.name == "sqlite":
         sa.event.listen(engine, "connect", _configure_sqlite)
         sa.event.listen(engine, "begin", _begin_sqlite)
-    place = engine.url.database if engine.dialect.name == "sqlite" else engine.url
+    place = name_of(engine)
     try:
         if not (create or _exists(engine)):
             raise ErrorCode.not_found(
-                f"There is no stepjudge database at {place}. "
-                "Check STEPJUDGE_HOME, STEPJUDGE_DATABASE_URL and --hparams."
+                f"There is no stepjudge database at {place}. {CHECK_THE_PLACE}"
             )
         with FileLock(home / "schema.lock"), engine.begin() as connection:
             _migrate(connection)
@@ -47,6 +47,13 @@ def open_database(url: str | None, home: Path, *, create: bool = True) -> Iterat
         raise ErrorCode.database_failed(f"The database {place} failed: {cause}") from error
     finally:
         engine.dispose()
+
+
+def name_of(engine: sa.Engine) -> str:
+    """For messages. SQLAlchemy hides a password, unless it is among the URL's options."""
+    if engine.dialect.name == "sqlite":
+        return str(engine.url.database)
+    return str(engine.url.difference_update_query(["password", "sslpassword"]))
 
 
 def _exists(engine: sa.Engine) -> bool:
