@@ -1,13 +1,14 @@
 """Talking to a validator's API, or to a worker. Internal."""
 
 import os
+import re
 from typing import Any, Literal, TypeVar
-from urllib.parse import quote
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
 from stepjudge.contract.errors import ConfigError, ErrorCode, Failure, HostError, SubmissionError
+from stepjudge.contract.text import one_line
 from stepjudge.contract.views import Refusal, SubmissionView
 
 T = TypeVar("T")
@@ -37,7 +38,10 @@ class Client:
             self._http = httpx.Client(
                 base_url=url, headers=headers, timeout=timeout, mounts=_DIRECT
             )
-            usable = self._http.base_url.scheme in ("http", "https")
+            base = self._http.base_url
+            # The system would take a port that is too high for another, and send the token there.
+            has_address = bool(base.host) and 0 <= (base.port or 0) <= 65535
+            usable = base.scheme in ("http", "https") and has_address
         except httpx.InvalidURL:
             usable = False
         if not usable:
@@ -50,8 +54,7 @@ class Client:
         return self._request("POST", path, kind, params=query, content=content)
 
     def cancel(self, identity: str) -> SubmissionView:
-        path = f"/api/submissions/{quote(identity, safe='', errors='replace')}/cancel"
-        return self.post(path, SubmissionView, b"")
+        return self.post(f"{submission_path(identity)}/cancel", SubmissionView, b"")
 
     def _request(self, method: str, path: str, kind: type[T], **options: Any) -> T:
         try:
@@ -66,6 +69,13 @@ class Client:
         except ValidationError:
             answer = f"HTTP {response.status_code}, and not as a {self._server} does"
             raise ErrorCode.unreachable(f"{self.url} answered {answer}.") from None
+
+
+def submission_path(identity: str) -> str:
+    """An ID that passes is also fit to be part of a file's name."""
+    if not re.fullmatch(r"[0-9a-f]{1,32}", identity):
+        raise ErrorCode.not_found(f"There is no submission {one_line(identity, 40)!r}.")
+    return f"/api/submissions/{identity}"
 
 
 def _failure(status: int, refusal: Refusal) -> Failure:

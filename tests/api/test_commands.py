@@ -8,8 +8,11 @@ import pytest
 from typer.testing import CliRunner
 
 from stepjudge.cli.main import app as commands
+from stepjudge.client import Client
+from stepjudge.contract.errors import ConfigError
 from stepjudge.sandbox.bubblewrap import BubblewrapSandbox
 from stepjudge.store.models import Code, Submission
+from stepjudge.validator.webhook import Webhook
 from tests.support import STARTERS, submission
 from tests.validator.scripted import code, sqlite_only
 
@@ -112,6 +115,22 @@ def test_status_lists_a_miners_files_and_shows_a_title_match(run, competition, m
     shown = run("status", bob).stdout
     assert "Run 5, a title match:" in shown and "Run 6, an audit:" in shown
     assert f"Title match: won, +50.00% in 3 pairs, against {ada}\nCrown: held by" in shown
+
+
+@pytest.mark.parametrize("command", ["status", "cancel", "fetch", "reproduce"])
+def test_what_is_no_id_is_a_usage_error(run, competition, monkeypatch, command):
+    competition.miner("ada")
+    monkeypatch.setenv("STEPJUDGE_TOKEN", competition.tokens["ada"])
+    for identity in (".", "..", "a/b", ""):
+        done = run(command, identity)
+        assert done.exit_code == 2 and f"There is no submission {identity!r}" in done.stderr
+
+
+@pytest.mark.parametrize("address", ["http://", "http://127.0.0.1:99999", "http://127.0.0.1:-1"])
+def test_a_url_without_a_host_or_with_no_such_port_is_refused_unasked(new_database, address):
+    for kind in (Client, Webhook):
+        with pytest.raises(ConfigError, match="is not an http"):
+            kind(address)
 
 
 def test_hparams_come_from_a_url(run, url, app, competition, monkeypatch):

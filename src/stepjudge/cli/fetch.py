@@ -1,7 +1,6 @@
 """`stepjudge fetch`."""
 
 import json
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -47,6 +46,7 @@ def fetch(
 
 
 def download(client: "Client", identity: str) -> "tuple[SubmissionView, Source]":
+    from stepjudge.client import submission_path
     from stepjudge.contract.source import Source
     from stepjudge.contract.views import CodeView, Overview, SubmissionView
 
@@ -54,10 +54,8 @@ def download(client: "Client", identity: str) -> "tuple[SubmissionView, Source]"
         if (crown := client.get("/api/stats/overview", Overview).crown) is None:
             raise ErrorCode.not_found("Nobody holds the crown yet. `stepjudge board` lists IDs.")
         identity = crown.submission_id
-    if not re.fullmatch(r"[0-9a-f]{1,32}", identity):  # It becomes part of a file's name.
-        raise ErrorCode.not_found(f"There is no submission {one_line(identity, 40)!r}.")
-    view = client.get(f"/api/submissions/{identity}", SubmissionView)
-    code = client.get(f"/api/submissions/{identity}/code", CodeView).code
+    path = submission_path(identity)
+    view, code = client.get(path, SubmissionView), client.get(f"{path}/code", CodeView).code
     source = Source(f"train_{identity}.py", code)  # Decoded again, it could change or be too long.
     if source.sha256 != view.code_hash:
         raise ErrorCode.unreachable(f"{client.url} sent code that doesn't match its hash.")

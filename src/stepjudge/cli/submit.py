@@ -4,7 +4,6 @@ import json
 import os
 import time
 from typing import TYPE_CHECKING, Annotated
-from urllib.parse import quote
 
 import typer
 
@@ -56,14 +55,14 @@ def status(
 
     Exit 0: scored, or still waiting. 1: rejected or refused. 2: usage. 3: the validator's fault.
     """
+    from stepjudge.client import submission_path
     from stepjudge.contract.views import REJECTED, Diagnosis, Status
 
     if identity is None:
         _list(url, wait, as_json, limit)
         return
-    path = f"/api/submissions/{quote(identity, safe='', errors='replace')}/diagnosis"
     with common.reporting(as_json):
-        client = miner_client(url)
+        client, path = miner_client(url), f"{submission_path(identity)}/diagnosis"
         found = _follow(client, path) if wait else client.get(path, Diagnosis)
     if as_json:
         print(found.model_dump_json())

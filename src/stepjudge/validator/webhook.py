@@ -26,7 +26,8 @@ class Webhook:
     def __init__(self, url: str) -> None:
         try:
             self._url = httpx.URL(url)
-            usable = self._url.scheme in ("http", "https") and bool(self._url.host)
+            has_address = bool(self._url.host) and 0 <= (self._url.port or 0) <= 65535
+            usable = self._url.scheme in ("http", "https") and has_address
         except (httpx.InvalidURL, ValueError):
             usable = False
         if not usable:
