@@ -112,6 +112,7 @@ def test_a_file_that_has_gone_refuses_uploads(upload, store, tmp_path, mishap, c
     }[mishap]()
     assert upload("second") == upload("third") == (503, "database_failed")
     assert "deleted or replaced" in caplog.text and path.exists() == (mishap != "deleted")
+    assert "remove the -wal and -shm files" in caplog.text
 
 
 def test_a_restore_under_a_running_server_refuses_uploads(upload, store, database_url, tmp_path):
@@ -182,8 +183,8 @@ def test_a_database_without_a_competition_is_not_taken_for_one(database_url, fre
         record_run(engine, Source("train.py", code(1)), "cpu", Verdict())
     for arguments in (f"backup {copy}", "pause", "resume", "held", "miners", "add-miner ada"):
         done = admin(database_url, *arguments.split())
-        assert done.exit_code == 0 and "no daemon has run on" in done.stderr, arguments
-        assert "daemon" not in done.stdout
+        assert done.exit_code == 0 and "no season has opened" in done.stderr, arguments
+        assert "no season" not in done.stdout
 
 
 def test_a_competitions_database_gets_no_such_note(competition, database_url, tmp_path):

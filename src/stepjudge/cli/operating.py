@@ -46,7 +46,7 @@ def opened(hparams: str, as_json: bool = False, create: bool = False) -> Iterato
             if current_season(session) is None:
                 place = name_of(store.engine)
                 common.say(
-                    f"Note: no daemon has run on {place} yet. "
+                    f"Note: no season has opened in {place} yet. "
                     f"Did you mean another database? {CHECK_THE_PLACE}"
                 )
         yield store

@@ -15,6 +15,11 @@ _PLACE = sa.text(
     "WHERE datname = current_database()"
 )
 _WRITE_AHEAD = 2
+# SQLite applies whatever log it finds to whatever file is there.
+_LOG_ADVICE = (
+    " If it was only moved, move it back and keep its -wal file, which has the latest records."
+    " Before you put a backup there, remove the -wal and -shm files."
+)
 
 
 def place_of(session: Session) -> str:
@@ -80,5 +85,7 @@ class Original:
         )
         if not self._complained:
             self._complained = True
-            logging.getLogger("stepjudge").error("%s", message)
+            logging.getLogger("stepjudge").error(
+                "%s%s", message, "" if self._place else _LOG_ADVICE
+            )
         raise OperationalError(None, None, OSError(message))
