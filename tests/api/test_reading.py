@@ -159,6 +159,9 @@ def test_a_bad_request_is_refused_with_a_code(api):
     for identity in ("abc123", "%00", "a%2Fb", "x" * 5000):
         reply = api.get(f"/api/submissions/{identity}")
         assert (reply.status_code, reply.json()["error_code"]) == (404, "not_found")
+    reply = api.delete("/leaderboard")
+    assert (reply.status_code, reply.json()["error_code"]) == (405, "invalid_request")
+    assert reply.headers["Allow"] == "GET"
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf])

@@ -8,6 +8,8 @@ from contextlib import suppress
 
 import pytest
 
+from stepjudge.cli.render.report import print_verdict
+from stepjudge.contract.verdict import Check, Verdict
 from tests.support import STEPJUDGE, cli, submission
 
 ESCAPES = "\x1b[2J\x1b]0;title\x07\x9b2J\u202e"
@@ -64,3 +66,10 @@ def test_a_strategys_keys(command, show, tmp_path):
     key = f"{ESCAPES}{MARKUP}\nACCEPTED"
     (tmp_path / NAME).write_text(submission().replace('"tp"', ascii({key: 4})))
     assert_plain(show(command, tmp_path / NAME), rf"{SPELT}{MARKUP}\nACCEPTED")
+
+
+def test_the_name_of_a_check_from_another_machine(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "300")
+    check = Check(name=NAME + MARKUP, value=0, limit=1)
+    print_verdict("train.py", Verdict(success=True, seed="0", diagnostics={"checks": [check]}))
+    assert_plain(capsys.readouterr().out, MARKUP)

@@ -38,6 +38,14 @@ def explain_refusals(app: FastAPI) -> None:
     for kind in REFUSED:
         app.add_exception_handler(kind, refuse)
     app.add_exception_handler(404, refuse)
+    app.add_exception_handler(405, _refuse_method)
+
+
+async def _refuse_method(request: Request, error: Exception) -> JSONResponse:
+    assert isinstance(error, HTTPException)
+    detail = f"This route doesn't take {request.method}."
+    refusal = Refusal(error_code=ErrorCode.invalid_request, detail=plain(detail))
+    return JSONResponse(refusal.model_dump(), error.status_code, error.headers)
 
 
 async def refuse(request: Request, error: Exception) -> JSONResponse:

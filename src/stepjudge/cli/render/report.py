@@ -92,7 +92,7 @@ def _checks_table(checks: list[Check]) -> Table:
     table = new_table("check", ">value", ">limit", "", "")
     for check in checks:
         table.add_row(
-            check.name,
+            literal(check.name),
             f"{check.value:.3g}",
             f"{'≥' if check.at_least else '≤'} {check.limit:.3g}",
             Text("pass", "green") if check.passed else Text("FAIL", "bold red"),
