@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from stepjudge.cli.render.report import print_verdict
 from stepjudge.contract.verdict import Verdict
 from stepjudge.judge.session import Session
 from tests.submissions.audited import SAVINGS
@@ -130,6 +131,16 @@ def test_other_families_are_audited_and_what_is_not_seen_is_named(family):
 
     assert verdict.diagnostics.audit.findings == ["Row 2 of step 3 is missing."]
     assert verdict.diagnostics.audit.not_audited == unseen
+
+
+def test_a_wrong_learning_rate_is_not_taken_for_missing_tokens(capsys):
+    verdict = audit(bundle("planted.OtherAdamW", {}, {"lr": 5e-5}))
+    print_verdict("train.py", verdict)
+    shown = capsys.readouterr().out
+
+    assert verdict.error_code == "weight_mismatch" and "audit" in failed_checks(verdict)
+    assert "Likely cause: other AdamW settings: a learning rate of about 5e-05" in shown
+    assert "Audit: " not in shown
 
 
 def test_weights_that_overflow_the_replay_are_still_the_files_fault():

@@ -57,7 +57,8 @@ def print_verdict(name: str, verdict: Verdict) -> None:
         line(Text(f"{label:<10}", "dim"), text)
     for notice in notes.notices:
         line(Text("Note: ", "yellow"), notice)
-    if notes.audit and verdict.error_code != ErrorCode.work_missing:
+    # A likely cause accounts for what the audit saw, which would otherwise read as a second fault.
+    if notes.audit and verdict.error_code != ErrorCode.work_missing and not notes.likely_cause:
         for finding in notes.audit.findings:
             line(Text("Audit: ", "yellow"), finding)
     for flag in notes.flags:

@@ -87,7 +87,7 @@ def _positions(positions: list[int]) -> str:
 
 
 def _scattered(views: Views) -> list[Finding]:
-    """Tokens that follow no row or position."""
+    """Tokens that follow no row or position. A wrong optimizer can look the same."""
     shares = views.spread.shares[:, 0]
     lacking = (views.lacks > _LACKING).mean(axis=(1, 2))
     steps = np.flatnonzero((shares > 1) & (shares > 2 * np.median(shares)) & (lacking > 0.01))
@@ -98,7 +98,7 @@ def _scattered(views: Views) -> list[Finding]:
     amount = "About half" if 0.35 < share < 0.65 else f"About {share:.0%} of"
     place = numbered("step", steps.tolist())
     text = f"{amount} the tokens of {place} are missing from the weight gradients."
-    return [Finding(steps.tolist(), text)]
+    return [Finding(steps.tolist(), text, names_tokens=False)]
 
 
 def _inexact(views: Views) -> Finding:
