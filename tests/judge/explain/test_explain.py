@@ -5,16 +5,21 @@ from functools import cache
 
 import numpy as np
 import pytest
+import torch
 
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.job import Job
 from stepjudge.contract.source import Source
-from stepjudge.contract.verdict import Verdict
+from stepjudge.contract.verdict import Diagnostics, Verdict
 from stepjudge.judge.explain import runs
 from stepjudge.judge.explain.comparison import Comparison
-from stepjudge.judge.explain.explanation import in_words
+from stepjudge.judge.explain.explanation import explain, in_words
 from stepjudge.judge.explain.reading import module_names
+from stepjudge.judge.phases import Phases
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
+from stepjudge.judge.verify.checks import check_tokens
 from stepjudge.protocol.trace import HEADER, Header
+from stepjudge.ranks.explain import sketches
 from stepjudge.static_check.check import static_check
 from tests.submissions.bundle import bundle
 from tests.submissions.corpus import BF16, CASES, FP32, HONEST, one_core
@@ -167,6 +172,28 @@ def test_a_run_without_a_result_is_not_traced():
 
     assert verdict.exit_code == 1 and "explanation" not in verdict.diagnostics.phases
     assert verdict.diagnostics.explanation.unseen[0].startswith("Nothing was traced")
+
+
+@pytest.mark.parametrize("code", [ErrorCode.reference_failed, ErrorCode.cancelled])
+def test_a_run_that_was_not_judged_is_not_traced(code):
+    notes = Diagnostics(checks=[check_tokens(1, 1)], strategy={"dp_size": 1})
+    verdict = Verdict(seed="42", diagnostics=notes).failed(code("It ended in the reference run."))
+    job = Job(Source("train.py", ""), hparams(), "42", "bubblewrap", "explain")
+
+    def alone():
+        raise RuntimeError("It went on to trace.")
+
+    explanation = explain(job, verdict, Phases({}, print), alone)
+
+    assert explanation.unseen == ["Nothing was traced, since the run was not judged."]
+
+
+def test_weights_are_sampled_whatever_the_files_default_device():
+    weight = torch.arange(12.0).view(3, 4)
+    with torch.device("meta"):
+        values = sketches.sample(weight)
+
+    assert sorted(values) == list(range(12))
 
 
 CRASH_WHEN_TRACED = """

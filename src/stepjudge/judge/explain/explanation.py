@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from stepjudge.contract.errors import ErrorCode, Failure
+from stepjudge.contract.errors import ErrorCode, Failure, Owner
 from stepjudge.contract.job import Job
 from stepjudge.contract.text import one_line
 from stepjudge.contract.verdict import Explanation, Verdict
@@ -26,6 +26,8 @@ def explain(
     """It never raises, since the verdict stands whatever happens here."""
     if not verdict.diagnostics.checks:
         return Explanation(unseen=["Nothing was traced, since the run gave no result to check."])
+    if verdict.fault not in (None, Owner.SUBMISSION):
+        return Explanation(unseen=["Nothing was traced, since the run was not judged."])
     strategy = Strategy(**verdict.diagnostics.strategy)
     try:
         with alone(), phase("explanation"), np.errstate(all="ignore"):

@@ -60,8 +60,8 @@ def sample(tensor: Tensor) -> Floats:
         if partial or tensor.device_mesh.get_coordinate() is None:
             return values
         start, tensor = shard_start(tensor), tensor.to_local()
-    local = places - torch.tensor(start)
-    own = ((local >= 0) & (local < torch.tensor(tensor.shape))).all(1)
+    local = places - places.new_tensor(start)  # The file may have set another default device.
+    own = ((local >= 0) & (local < places.new_tensor(tensor.shape))).all(1)
     values[own.numpy()] = _values(tensor[tuple(local[own].T.to(tensor.device))])
     return values
 
