@@ -170,6 +170,22 @@ def test_a_file_is_told_nothing_that_would_show_it_an_audit(monkeypatch):
     assert len(heard["audit"]) > 4
 
 
+@slow
+def test_the_control_run_has_its_own_name_and_more_time_than_the_reference(monkeypatch):
+    allowed, ask_all = {}, Session.ask_all
+
+    def listen(session, command, *rest):
+        if command.kind in ("train", "replay"):
+            allowed[session.activity.during] = session.deadline.seconds
+        return ask_all(session, command, *rest)
+
+    monkeypatch.setattr(Session, "ask_all", listen)
+    benchmark = hparams(**ONE_RANK, eval_steps=1, eval_timeout=100)
+
+    assert judge(submission(), benchmark, seed="uncached control", mode="audit").success
+    assert allowed == {"in the reference run": 100, "in the control run": 200, "in the audit": 300}
+
+
 def test_an_audit_goes_with_no_other_mode(tmp_path):
     done = cli("run", tmp_path / "train.py", "--audit", "--profile")
 

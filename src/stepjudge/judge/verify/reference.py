@@ -25,6 +25,8 @@ REFERENCE = Recipe()
 CALIBRATION = Recipe(micro_batch_rows=1, eager_attention=True, adamw="loop", split_matmuls=4)
 CONTROL = CALIBRATION.model_copy(update={"micro_batch_rows": None})
 """The honest run that sets an audit's limits. Micro-batches of one would cost too much."""
+_CONTROL_TIMEOUTS = 2
+"""With long rows, eager attention takes several times as long as the reference's."""
 _KEPT = {REFERENCE: ("weights", "moments"), CONTROL: ("weights",)}
 
 
@@ -161,7 +163,11 @@ class TrustedRuns:
         ):
             output.reserve(size)
             command = Train(recipe=recipe, seed=seed, counts=self.sample.counts)
-            self._ask(command, [batches, indices, output, *whole], "in the reference run")
+            buffers = [batches, indices, output, *whole]
+            if recipe == CONTROL:
+                self._ask(command, buffers, "in the control run", _CONTROL_TIMEOUTS)
+            else:
+                self._ask(command, buffers, "in the reference run")
             self.computed.append(recipe)
             return output.view(size)
 
