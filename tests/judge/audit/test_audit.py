@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from stepjudge.cli.render.report import print_verdict
 from stepjudge.contract.verdict import Verdict
 from stepjudge.judge.session import Session
 from tests.submissions.audited import SAVINGS
@@ -132,6 +133,16 @@ def test_other_families_are_audited_and_what_is_not_seen_is_named(family):
     assert verdict.diagnostics.audit.not_audited == unseen
 
 
+def test_a_wrong_learning_rate_is_not_taken_for_missing_tokens(capsys):
+    verdict = audit(bundle("planted.OtherAdamW", {}, {"lr": 5e-5}))
+    print_verdict("train.py", verdict)
+    shown = capsys.readouterr().out
+
+    assert verdict.error_code == "weight_mismatch" and "audit" in failed_checks(verdict)
+    assert "Likely cause: other AdamW settings: a learning rate of about 5e-05" in shown
+    assert "Audit: " not in shown
+
+
 def test_weights_that_overflow_the_replay_are_still_the_files_fault():
     verdict = audit(submission(after="result.final_state['lm_head.weight'].fill_(3e38)"))
 
@@ -157,6 +168,22 @@ def test_a_file_is_told_nothing_that_would_show_it_an_audit(monkeypatch):
         told.clear()
     assert heard["audit"] == heard["score"]
     assert len(heard["audit"]) > 4
+
+
+@slow
+def test_the_control_run_has_its_own_name_and_more_time_than_the_reference(monkeypatch):
+    allowed, ask_all = {}, Session.ask_all
+
+    def listen(session, command, *rest):
+        if command.kind in ("train", "replay"):
+            allowed[session.activity.during] = session.deadline.seconds
+        return ask_all(session, command, *rest)
+
+    monkeypatch.setattr(Session, "ask_all", listen)
+    benchmark = hparams(**ONE_RANK, eval_steps=1, eval_timeout=100)
+
+    assert judge(submission(), benchmark, seed="uncached control", mode="audit").success
+    assert allowed == {"in the reference run": 100, "in the control run": 200, "in the audit": 300}
 
 
 def test_an_audit_goes_with_no_other_mode(tmp_path):
