@@ -77,9 +77,9 @@ def benchmark(ranks, model=None):
     return values | {"eval_timeout": 200}
 
 
-def judge_here(file, ranks, model=None, **changes):
+def judge_here(file, ranks, model=None, mode="score", **changes):
     values = benchmark(ranks, model) | changes
-    verdict = judge(file, parse_hparams(values, "gpu"), sandbox="auto")
+    verdict = judge(file, parse_hparams(values, "gpu"), sandbox="auto", mode=mode)
     notes = verdict.diagnostics
     # The report keeps this if the test fails.
     print(notes.output[-4000:], verdict.error, notes.phases, *notes.checks, sep="\n")

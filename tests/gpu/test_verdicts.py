@@ -19,6 +19,7 @@ from tests.gpu.host import (
     only_on_cuda,
 )
 from tests.gpu.report import record
+from tests.submissions.bundle import bundle
 from tests.support import STARTERS, cli, submission
 
 pytestmark = MARKS
@@ -100,6 +101,20 @@ def test_ranks_get_their_backend_and_bfloat16_and_a_skipped_step_is_seen():
     record(**figures(verdict))
     assert verdict.error_code == "weight_mismatch"
     assert f"step {steps}" in verdict.error
+
+
+def test_an_honest_file_passes_the_audit():
+    verdict = judge_here(STARTERS / "train.py", 1, mode="audit")
+    record(**figures(verdict), phases=verdict.diagnostics.phases)
+    assert verdict.success, verdict.error
+    assert "audit" in [check.name for check in verdict.diagnostics.checks]
+
+
+def test_a_planted_bug_is_explained():
+    options = {"bug": "wrong_output", "module": "model.layers.2.mlp"}
+    verdict = judge_here(bundle("planted.Planted", {"dp_size": 1}, options), 1, mode="explain")
+    explanation = verdict.diagnostics.explanation
+    assert (explanation.step, explanation.module) == (1, options["module"]), explanation
 
 
 def test_a_file_that_replays_a_cuda_graph_is_accepted():

@@ -37,7 +37,7 @@ class Order(BaseModel):
     def allowed_seconds(self) -> float:
         """The file's run, the reference and the calibration run each have an eval_timeout.
 
-        An audit may have to train the reference again, and adds the control run and the replay.
+        An audit adds the control run, which has two, and the replay.
         An explanation adds three traced runs, and then compares them.
         """
         runs = {"audit": 5 + REPLAY_TIMEOUTS, "explain": 8}.get(self.job.mode, 3)
