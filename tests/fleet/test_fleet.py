@@ -44,7 +44,10 @@ def benchmark(tmp_path, database_url):
 
 
 def ride_out_kills(competition, benchmark, urls, path, kill):
-    """One file's two runs: the daemon is killed in the first, and its host in the second."""
+    """One file's two runs: the daemon is killed in the first, and its host in the second.
+
+    The other host then audits it.
+    """
     competition.write(lambda session: session.delete(session.get(Season, 1)))  # The scripted one.
     options = [word for url in urls for word in ("--evaluator", url)]
     spy = CURIOUS.format(port=urls[0].rpartition(":")[2], path=str(path))
@@ -71,18 +74,23 @@ def ride_out_kills(competition, benchmark, urls, path, kill):
         ((survivor, job),) = jobs.items()
         assert job is None and "127.0.0.1" not in str(hosts)
         service.wait_for(lambda: competition.view(identity).status not in ("pending", "evaluating"))
+        service.wait_for(lambda: competition.overview().crown)
         runs = httpx.get(f"{service.url}/api/submissions/{identity}/evaluations").json()
         board = cli("board", "--once", "--url", service.url).stdout
         assert service.stop(signal.SIGTERM) == 0
         assert "Traceback" not in service.log.read_text()
 
+    runs, audits = runs[:3], runs[3:]
+    assert {(run["audit"], run["success"], run["host"]) for run in audits} == {
+        (True, True, survivor)
+    }
     assert [run["error_code"] for run in runs] == [None, "host_lost", None]
     assert [run["host"] for run in runs[1:]] == [victim, survivor]
-    assert [row.state for row in competition.rows(Judging)] == ["done"] * 3
+    assert [row.state for row in competition.rows(Judging)] == ["done"] * (3 + len(audits))
     view = competition.view(identity)
     assert (view.status, view.final_score) == ("finished", min(runs[0]["mfu"], runs[2]["mfu"]))
-    assert {run.verdict.diagnostics.link for run in view.runs[::2]} == {"isolated:80mbit"}
-    assert len({run.verdict.diagnostics.peak_tflops for run in view.runs[::2]}) == 1
+    assert {run.verdict.diagnostics.link for run in view.runs[:3:2]} == {"isolated:80mbit"}
+    assert len({run.verdict.diagnostics.peak_tflops for run in view.runs[:3:2]}) == 1
     assert re.search(rf"{victim} +offline", board) and re.search(rf"{survivor} +idle", board)
 
 
