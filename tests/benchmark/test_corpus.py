@@ -88,8 +88,8 @@ def test_a_missing_path_is_not_taken_for_a_hub_name(tmp_path):
         read(tmp_path)
 
 
-def encode(text):
-    return [*text.encode(), 256]
+def encode(parts):
+    yield [*"".join(parts).encode(), 256]
 
 
 def test_documents_are_packed_into_full_rows():

@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,13 +14,18 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 
 from stepjudge.benchmark import corpus
+from stepjudge.benchmark.corpus_files import CorpusFiles, corpus_files
 from stepjudge.benchmark.model_files import gather_model, local_model_files
-from stepjudge.benchmark.tokenizer import find_tokenizer, load_tokenizer, local_tokenizer
+from stepjudge.benchmark.tokenizer import Tokenizer, find_tokenizer, load_tokenizer, local_tokenizer
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.hparams.settings import Hparams
 from stepjudge.paths import write_atomically
 
 _MANIFEST = "manifest.json"
 _ROWS = "rows.npy"
+_READER = "reader 2"
+"""It changes when the same local files would give other rows."""
+_NOT_NEEDED = "the files before it had rows enough"
 _SETTINGS = {
     "benchmark_model_name",
     "benchmark_model_config",
@@ -40,6 +46,8 @@ class Manifest(BaseModel):
     tokenizer_size: int
     fingerprint: str
     """A hash of the assets' contents, the same on every host."""
+    opened: dict[str, str | None] = {}
+    """The corpus's files that were opened, each with the reason if it was then left out."""
 
 
 @dataclass(frozen=True)
@@ -69,18 +77,14 @@ def prepare_assets(hparams: Hparams, home: Path) -> Assets:
         folder.mkdir()
         gather_model(hparams, folder / "model")
         tokenizer = load_tokenizer(tokenizer_folder)
-        rows = corpus.pack(
-            corpus.documents(hparams.benchmark_dataset_name, hparams.benchmark_dataset_split),
-            tokenizer.encode,
-            hparams.benchmark_sequence_length,
-            hparams.benchmark_data_samples,
-        )
-        np.save(folder / _ROWS, rows)
+        opened: dict[Path, str | None] = {}
+        np.save(folder / _ROWS, _rows(hparams, tokenizer, opened.__setitem__))
         manifest = Manifest(
             inputs=inputs,
             outputs=_stamps(_outputs(folder)),
             tokenizer_size=tokenizer.size,
             fingerprint=_fingerprint(_outputs(folder)),
+            opened={ascii(file): reason for file, reason in opened.items()},
         )
         write_atomically(folder / _MANIFEST, manifest.model_dump_json().encode())
         return Assets(folder, manifest)
@@ -93,8 +97,35 @@ def assets_are_ready(hparams: Hparams, home: Path) -> bool:
     return _current(_folder(hparams, home), _inputs(hparams, tokenizer_folder)) is not None
 
 
+def files_used(hparams: Hparams, assets: Assets) -> CorpusFiles:
+    """The corpus's files that the rows come from, and why they don't come from the others."""
+    found = _corpus_files(hparams)
+    reasons = {file: assets.manifest.opened.get(ascii(file), _NOT_NEEDED) for file in found.files}
+    left_out = found.left_out | {file: reason for file, reason in reasons.items() if reason}
+    return CorpusFiles([file for file in found.files if not reasons[file]], left_out)
+
+
 def uses_own_tokenizer(hparams: Hparams) -> bool:
     return _tokenizer_name(hparams) == hparams.benchmark_model_name
+
+
+def _corpus_files(hparams: Hparams) -> CorpusFiles:
+    return corpus_files(hparams.benchmark_dataset_name, hparams.benchmark_dataset_split)
+
+
+def _rows(
+    hparams: Hparams, tokenizer: Tokenizer, on_file: Callable[[Path, str | None], None]
+) -> NDArray[np.int32]:
+    name, length = hparams.benchmark_dataset_name, hparams.benchmark_sequence_length
+    split, column = hparams.benchmark_dataset_split, hparams.benchmark_dataset_column
+    texts = corpus.documents(name, split, column, on_file)
+    rows = corpus.pack(texts, tokenizer.encode, length, hparams.benchmark_data_samples)
+    if len(rows) < min(hparams.benchmark_batch_size, hparams.benchmark_data_samples):
+        raise ErrorCode.data_load_failed(
+            f"The corpus {name} packs into {len(rows)} rows of {length} tokens, and one batch "
+            f"needs {hparams.benchmark_batch_size}. Use more text or a smaller batch."
+        )
+    return rows
 
 
 def _tokenizer_name(hparams: Hparams) -> str:
@@ -102,18 +133,21 @@ def _tokenizer_name(hparams: Hparams) -> str:
 
 
 def _folder(hparams: Hparams, home: Path) -> Path:
-    settings = json.dumps(hparams.model_dump(include=_SETTINGS), sort_keys=True)
+    values = hparams.model_dump(include=_SETTINGS)
+    values |= hparams.model_dump(include={"benchmark_dataset_column"}, exclude_defaults=True)
+    settings = json.dumps(values, sort_keys=True)
     return home / "assets" / hashlib.sha256(settings.encode()).hexdigest()[:16]
 
 
 def _inputs(hparams: Hparams, tokenizer_folder: Path) -> list[str]:
+    local = _corpus_files(hparams).files
     files = [
         *sorted(tokenizer_folder.glob("tokenizer*.json")),
         *local_model_files(hparams),
-        *corpus.corpus_files(hparams.benchmark_dataset_name),
+        *local,
     ]
     built_in = hparams.benchmark_dataset_name == corpus.BUILT_IN
-    return [*_stamps(files), *([sys.version] if built_in else [])]
+    return [*_stamps(files), *([sys.version] if built_in else []), *([_READER] if local else [])]
 
 
 def _current(folder: Path, inputs: list[str]) -> Manifest | None:

@@ -2,6 +2,8 @@
 
 import json
 import tempfile
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from stepjudge.contract.errors import ErrorCode
 from stepjudge.paths import bundled
 
 FILE = "tokenizer.json"
+_WINDOW, _MARGIN = 1 << 16, 1 << 10
 
 
 @dataclass(frozen=True)
@@ -23,8 +26,32 @@ class Tokenizer:
     def size(self) -> int:
         return int(max(self.backend.get_vocab().values())) + 1
 
-    def encode(self, document: str) -> list[int]:
-        return [*self.backend.encode(document, add_special_tokens=False).ids, *self.separator]
+    def encode(self, parts: Iterable[str]) -> Iterator[list[int]]:
+        """One document's tokens, some at a time, since tokenizing takes 150 bytes a character.
+
+        Windows overlap, and are joined at a token's start, far enough from the ends of both for
+        each to have the tokens of the whole text there.
+        """
+        text, start, joint = "", 0, 0
+        for part in parts:
+            text, start = text[start:] + part, 0
+            while len(text) - start > _WINDOW:
+                ids, starts = self._tokens(text[start : start + _WINDOW])
+                resume = _start_near(starts, _WINDOW - 2 * _MARGIN)
+                cut = _start_near(starts, _WINDOW - _MARGIN)
+                yield ids[bisect_left(starts, joint) : bisect_left(starts, cut)]
+                start, joint = start + resume, cut - resume
+        ids, starts = self._tokens(text[start:])
+        yield [*ids[bisect_left(starts, joint) :], *self.separator]
+
+    def _tokens(self, text: str) -> tuple[list[int], list[int]]:
+        encoding = self.backend.encode(text, add_special_tokens=False)
+        return encoding.ids, [start for start, _ in encoding.offsets]
+
+
+def _start_near(starts: list[int], place: int) -> int:
+    index = bisect_left(starts, place)
+    return starts[index] if index < len(starts) and starts[index] < place + _MARGIN else place
 
 
 def local_tokenizer(name: str, home: Path) -> Path | None:

@@ -1,21 +1,43 @@
 """`stepjudge setup`."""
 
+import json
+
 from stepjudge import paths
 from stepjudge.cli import common
-from stepjudge.contract.text import plain
+from stepjudge.contract.text import one_line, plain
+
+_LISTED = 20
 
 
-def setup(hparams: common.HparamsName = common.DEFAULT_HPARAMS) -> None:
+def setup(
+    hparams: common.HparamsName = common.DEFAULT_HPARAMS, as_json: common.Json = False
+) -> None:
     """Fetch a benchmark's model config, tokenizer and corpus, and tokenize it once."""
-    from stepjudge.benchmark.assets import prepare_assets
+    from stepjudge.benchmark.assets import files_used, prepare_assets
     from stepjudge.cli.render.progress import showing_phases
     from stepjudge.judge.evaluate import alone
 
-    with common.reporting(), showing_phases() as on_phase:
+    with common.reporting(as_json), showing_phases() as on_phase:
         settings = common.read_hparams(hparams)
         home = paths.home()
         with alone(home, on_phase):
             on_phase("fetching and tokenizing")
             assets = prepare_assets(settings, home)
+            used = files_used(settings, assets)
     rows, length = assets.rows().shape
+    read = [str(file) for file in used.files]
+    left_out = {str(file): reason for file, reason in used.left_out.items()}
+    if as_json:
+        facts = {"rows": rows, "sequence_length": length, "folder": str(assets.folder)}
+        print(json.dumps(facts | {"read": read, "left_out": left_out}))
+        return
     print(plain(f"Ready: {rows:,} rows of {length:,} tokens, in {assets.folder}"))
+    _print_some("Read", read)
+    _print_some("Left out", [f"{file}: {reason}" for file, reason in left_out.items()])
+
+
+def _print_some(label: str, lines: list[str]) -> None:
+    for line in lines[:_LISTED]:
+        print(label, one_line(line, 1000))
+    if len(lines) > _LISTED:
+        print(f"{label} {len(lines) - _LISTED:,} more. --json lists them all.")

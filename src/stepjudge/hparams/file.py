@@ -108,6 +108,9 @@ def _beside(hparams: Path, value: str) -> str:
     """A relative path starts at the hparams file. What isn't there is a name, if it can be one."""
     try:
         path = hparams.parent / Path(value).expanduser()
+        # In the hub's cache a file is a link, and only the link's name gives its format.
+        if path.is_file() and path.suffix and not path.resolve().suffix:
+            return str(path.parent.resolve() / path.name)
         return str(path.resolve()) if value.startswith(".") or path.exists() else value
     except (OSError, RuntimeError, ValueError):
         return value

@@ -189,9 +189,11 @@ class Hparams(Settings):
     benchmark_tokenizer_name: Name | None = None
     """A name under `tokenizers/`, a folder or a hub name. Without one, the model's own."""
     benchmark_dataset_name: Name
-    """`python-docs`, a text, JSON or JSON Lines file or folder, or a hub data set[:subset]."""
+    """`python-docs`, a file or folder of texts or tables, or a hub data set[:subset]."""
     benchmark_dataset_split: Name = "train"
-    """The split of a hub data set."""
+    """The split of a hub data set, or of a folder that has splits."""
+    benchmark_dataset_column: Name = "text"
+    """The column or JSON key that holds the documents."""
     benchmark_data_samples: Count = 10000
     """The most rows to pack from the corpus."""
     benchmark_master_seed: int = 42

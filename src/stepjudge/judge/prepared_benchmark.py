@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from stepjudge import paths
 from stepjudge.benchmark.assets import Assets, prepare_assets, uses_own_tokenizer
-from stepjudge.benchmark.corpus import corpus_files, draw_batches
+from stepjudge.benchmark.corpus import draw_batches
+from stepjudge.benchmark.corpus_files import corpus_files
 from stepjudge.contract.job import derive_seed
 from stepjudge.hparams.link import Link
 from stepjudge.hparams.settings import Hparams
@@ -78,6 +79,7 @@ class PreparedBenchmark:
     def launch(self, link: Link) -> Iterator[tuple[Session, Hello]]:
         """Start ranks in a new sandbox. On leaving, nothing of it remains."""
         hparams = self.hparams
+        corpus = corpus_files(hparams.benchmark_dataset_name, hparams.benchmark_dataset_split)
         with ExitStack() as stack:
             folder = stack.enter_context(run_folder(self.home))
             controls = [
@@ -89,7 +91,7 @@ class PreparedBenchmark:
                 folder=folder,
                 owner=owner_id(self.home),
                 mounts=[{"control": control, "model": self.assets.model} for control in controls],
-                secrets=(self.home, *corpus_files(hparams.benchmark_dataset_name)),
+                secrets=(self.home, *(file.resolve() for file in corpus.files)),
                 environment=_ENVIRONMENT,
                 resources=hparams.docker,
                 link=link,

@@ -17,6 +17,7 @@ _SAME = (
     "benchmark_tokenizer_name",
     "benchmark_dataset_name",
     "benchmark_dataset_split",
+    "benchmark_dataset_column",
 )
 _DEADLINES = ("eval_timeout", "ready_timeout")
 _PLACEMENT = {"gpu_ids", "share_gpu"}
