@@ -209,10 +209,10 @@ def sentencepiece():
     return Tokenizer(backend, [0])
 
 
-@pytest.mark.parametrize("make", [lambda: ENGLISH, sentencepiece], ids=["bytes", "sentencepiece"])
-def test_a_long_document_gets_the_tokens_of_the_whole(make):
+@pytest.mark.parametrize(("make", "spaces"), [(lambda: ENGLISH, 70_001), (sentencepiece, 300)])
+def test_a_long_document_gets_the_tokens_of_the_whole(make, spaces):
     tokenizer, unspaced = make(), "".join(random.Random(0).choices("中文é😄th", k=140_000))
-    text = PROSE[:200_000] + unspaced + " " * 70_001 + "end"
+    text = PROSE[:200_000] + unspaced + " " * spaces + "end"
     whole = tokenizer.backend.encode(text, add_special_tokens=False).ids + tokenizer.separator
     for parts in ([text], [text[:7], text[7:100_000], "", text[100_000:]]):
         assert [token for some in tokenizer.encode(parts) for token in some] == whole

@@ -32,7 +32,7 @@ def test_who_is_in_each_group(rank, sizes, expected):
 
 
 def test_a_shorthand_is_a_strategy_and_the_groups_are_immutable(rank):
-    groups = ProcessGroups.from_strategy("fsdp", "cpu")
+    groups = ProcessGroups.from_strategy("FSDP", "cpu")
     assert (groups.dp.size(), groups.tp.size()) == (4, 1)
     with pytest.raises(dataclasses.FrozenInstanceError):
         groups.tp = groups.dp

@@ -282,6 +282,25 @@ def dead_socket(tmp_path, monkeypatch):
         yield listener
 
 
+def test_the_engine_is_found_through_dockers_contexts(tmp_path, monkeypatch):
+    from docker.context import ContextAPI
+
+    (tmp_path / "config.json").write_text('{"currentContext": "rootless"}')
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    for name in ("rootless", "other"):
+        ContextAPI.create_context(name, host=f"unix://{tmp_path}/{name}.sock")
+    assert engine_module.Engine().address == os.environ["DOCKER_HOST"]
+    monkeypatch.delenv("DOCKER_HOST")
+    monkeypatch.delenv("DOCKER_CONTEXT", raising=False)
+    assert engine_module.Engine().address == f"unix://{tmp_path}/rootless.sock"
+    monkeypatch.setenv("DOCKER_CONTEXT", "other")
+    with pytest.raises(HostError, match=f"no Docker engine at unix://{tmp_path}/other.sock"):
+        engine_module.Engine().containers({})
+    monkeypatch.setenv("DOCKER_CONTEXT", "absent")
+    with pytest.raises(HostError, match="context doesn't exist"):
+        engine_module.Engine().containers({})
+
+
 def test_a_stopped_engine_exits_3(dead_socket):
     done = cli(
         "run", STARTERS / "train_pp.py", "--hparams", "tiny", "--sandbox", "docker", "--json"

@@ -37,6 +37,7 @@ def test_cp_is_shown_only_when_used():
     [
         (returning('"ddp"'), Strategy(dp_size=4)),
         (returning('"fsdp"'), Strategy(dp_size=4)),
+        (returning('"FSDP"'), Strategy(dp_size=4)),
         (returning('"tp"'), Strategy(tp_size=4)),
         (returning('{"dp_size": 1, "tp_size": 1, "pp_size": 4}'), Strategy(pp_size=4)),
         (returning("dict(dp_size=2, cp_size=2)"), Strategy(dp_size=2, cp_size=2)),
@@ -72,6 +73,21 @@ def test_a_bad_size_is_refused_by_name(size, words):
     [finding] = read(returning(f'{{\n"pp_size": {size}}}'))
     assert (finding.code, finding.line, finding.name) == ("invalid_strategy", 3, "pp_size")
     assert finding.reason == f'pp_size must be {words}. Write "pp_size": 4.'
+
+
+@pytest.mark.parametrize(
+    ("sizes", "advice"),
+    [
+        ("dp_size=TWO, pp_size=TWO", ['Write "dp_size": 2.', 'Write "pp_size": 2.']),
+        ("dp_size=2, pp_size=stages()", ['Write "pp_size": 2.']),
+        ("dp_size=ONE, pp_size=4 // ONE", ['Write "dp_size": 1.', 'Write "pp_size": 4.']),
+        ("dp_size=f(), pp_size=g()", ["Write sizes that multiply to 4."] * 2),
+        ("dp_size=4, pp_size=TWO", ["Write sizes that multiply to 4."]),
+    ],
+)
+def test_the_advice_is_a_strategy_that_fits(sizes, advice):
+    findings = read("ONE = 1\nTWO = 2\n" + returning(f"dict({sizes})"))
+    assert [finding.reason.rpartition(". ")[2] for finding in findings] == advice
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,8 @@ class Tokenizer:
         """One document's tokens, some at a time, since tokenizing takes 150 bytes a character.
 
         Windows overlap, and are joined at a token's start, far enough from the ends of both for
-        each to have the tokens of the whole text there.
+        each to have the tokens of the whole text there. Only a run of one character that spans a
+        whole overlap may be split otherwise.
         """
         text, start, joint = "", 0, 0
         for part in parts:

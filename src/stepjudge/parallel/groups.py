@@ -47,8 +47,8 @@ class ProcessGroups:
 
 
 def _shape(strategy: Mapping[str, int] | str, ranks: int) -> tuple[int, ...]:
-    if isinstance(strategy, str) and strategy in _SHORTHANDS:
-        strategy = {_SHORTHANDS[strategy]: ranks}
+    if isinstance(strategy, str) and strategy.lower() in _SHORTHANDS:
+        strategy = {_SHORTHANDS[strategy.lower()]: ranks}
     if not isinstance(strategy, Mapping):
         raise ValueError(f'A strategy is a dict of sizes, "ddp", "fsdp" or "tp", not {strategy!r}.')
     sizes = {f"{axis}_size": 1 for axis in _AXES}

@@ -30,14 +30,26 @@ _CONFINED = {
 
 
 class Engine:
-    def __init__(self) -> None:
-        self.address = os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
+    @cached_property
+    def address(self) -> str:
+        """As Docker's own command finds it: DOCKER_HOST, or else the current context's."""
+        if named := os.environ.get("DOCKER_HOST"):
+            return named
+        from docker.context import ContextAPI
+
+        try:
+            context = ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT"))
+        except Exception as error:  # The SDK raises nothing narrower.
+            raise _failed(f"Can't read the current Docker context: {error}") from error
+        if context is None or not context.Host:
+            raise _failed("The current Docker context doesn't exist. See `docker context ls`")
+        return str(context.Host).replace("http+unix:", "unix:")
 
     @cached_property
     def api(self) -> Any:
         """The SDK's low-level client, which never pulls an image unasked."""
         if not self.address.startswith("unix://"):
-            raise _failed(f"DOCKER_HOST is {self.address}, and only a local engine will do")
+            raise _failed(f"The Docker engine is at {self.address}, and only a local one will do")
         if not Path(self.address.removeprefix("unix://")).exists():
             raise _failed(f"There is no Docker engine at {self.address}. Install and start one")
         import docker

@@ -17,6 +17,7 @@ from stepjudge.static_check.policy import Policy
 from stepjudge.static_check.scopes import Scopes
 from stepjudge.static_check.strategy import Strategy, read_strategy
 from stepjudge.static_check.syntax import parse
+from stepjudge.static_check.toolkit import misspelt_imports
 from stepjudge.static_check.violations import find_violations
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ def check_source(source: Source, ranks: int, policy: Policy = _DEFAULT_POLICY) -
     drop_script_code(tree, entry_points=("inner_steps", "get_strategy"))
     scopes = Scopes(tree)
     findings = _check_inner_steps(scopes) + find_violations(scopes, policy)
+    findings += misspelt_imports(scopes)
     strategy = read_strategy(scopes, ranks)
     if isinstance(strategy, list):
         raise refusal(source.name, findings + strategy)

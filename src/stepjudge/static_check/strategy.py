@@ -1,6 +1,7 @@
 """The layout that a submission declares, read from its syntax tree and never run."""
 
 import ast
+import math
 from dataclasses import dataclass, fields
 
 from stepjudge.contract.errors import ErrorCode
@@ -32,6 +33,7 @@ _KEYS = tuple(field.name for field in fields(Strategy))
 _SHORTHANDS = {"ddp": "dp_size", "fsdp": "dp_size", "tp": "tp_size"}
 # Python refuses to print an integer of thousands of digits, and a hex literal can be one.
 _MAX_SIZE = 10**9
+_Entries = list[tuple[ast.expr | str | None, ast.expr]]
 
 
 def read_strategy(scopes: Scopes, ranks: int) -> Strategy | list[Finding]:
@@ -41,12 +43,12 @@ def read_strategy(scopes: Scopes, ranks: int) -> Strategy | list[Finding]:
     example = f'{{"dp_size": {ranks}, "tp_size": 1, "pp_size": 1}}'
     value = _returned_value(scopes, ranks, example)
 
-    entries: list[tuple[ast.expr | str | None, ast.expr]]
+    entries: _Entries
     match value:
         case Finding():
             return [value]
-        case ast.Constant(str(word)) if word in _SHORTHANDS:
-            return Strategy(**{_SHORTHANDS[word]: ranks})
+        case ast.Constant(str(word)) if word.lower() in _SHORTHANDS:
+            return Strategy(**{_SHORTHANDS[word.lower()]: ranks})
         case ast.Dict(keys, sizes):
             entries = list(zip(keys, sizes, strict=True))
         case ast.Call(ast.Name("dict"), [], keywords):
@@ -58,7 +60,7 @@ def read_strategy(scopes: Scopes, ranks: int) -> Strategy | list[Finding]:
             )
             return [_finding(value.lineno, reason)]
 
-    strategy = _read_entries(entries, ranks)
+    strategy = _read_entries(entries, scopes, ranks)
     if isinstance(strategy, Strategy) and strategy.ranks != ranks:
         reason = (
             f"get_strategy declares {strategy} = {_count(strategy.ranks)}, but the benchmark has "
@@ -118,9 +120,7 @@ def _returns(function: ast.FunctionDef) -> list[ast.Return]:
     return sorted(found, key=lambda node: node.lineno)
 
 
-def _read_entries(
-    entries: list[tuple[ast.expr | str | None, ast.expr]], ranks: int
-) -> Strategy | list[Finding]:
+def _read_entries(entries: _Entries, scopes: Scopes, ranks: int) -> Strategy | list[Finding]:
     sizes: dict[str, int] = {}
     seen: set[str] = set()
     findings = []
@@ -137,12 +137,28 @@ def _read_entries(
             findings.append(_finding(line, f"{name} is given twice. Keep one.", name))
         else:
             seen.add(name)
-            number = size.value if isinstance(size, ast.Constant) else None
-            if type(number) is int and 1 <= number <= _MAX_SIZE:
+            if number := _literal_size(size):
                 sizes[name] = number
             else:
-                findings.append(_finding(size.lineno, _bad_size(name, size, ranks), name))
+                reason = _bad_size(name, size, _sizes_meant(entries, scopes, ranks)[name], ranks)
+                findings.append(_finding(size.lineno, reason, name))
     return findings or Strategy(**sizes)
+
+
+def _literal_size(node: ast.expr | None) -> int | None:
+    number = node.value if isinstance(node, ast.Constant) else None
+    return number if type(number) is int and 1 <= number <= _MAX_SIZE else None
+
+
+def _sizes_meant(entries: _Entries, scopes: Scopes, ranks: int) -> dict[str, int | None]:
+    """A constant's value, or the ranks that the other sizes leave. None where that is unknown."""
+    given = {key.value if isinstance(key, ast.Constant) else key: size for key, size in entries}
+    meant = {name: _literal_size(scopes.value(given[name])) for name in _KEYS if name in given}
+    unknown = [name for name, number in meant.items() if number is None]
+    left, remainder = divmod(ranks, math.prod(filter(None, meant.values())))
+    if remainder or (not unknown and left != 1):
+        return dict.fromkeys(meant)
+    return meant | dict.fromkeys(unknown, left) if len(unknown) == 1 else meant
 
 
 def _unknown_key(key: str) -> str:
@@ -151,7 +167,7 @@ def _unknown_key(key: str) -> str:
     return f'"{one_line(key)}" is not a strategy key. {advice}'
 
 
-def _bad_size(key: str, size: ast.expr, ranks: int) -> str:
+def _bad_size(key: str, size: ast.expr, meant: int | None, ranks: int) -> str:
     match size:
         case ast.Constant(int(number)) if number > _MAX_SIZE:
             rule = f"at most {ranks}"
@@ -159,7 +175,8 @@ def _bad_size(key: str, size: ast.expr, ranks: int) -> str:
             rule = "a literal integer of at least 1"
         case _:
             rule = "a literal integer"
-    return f'{key} must be {rule}, not {_describe(size)}. Write "{key}": {ranks}.'
+    advice = f'Write "{key}": {meant}' if meant else f"Write sizes that multiply to {ranks}"
+    return f"{key} must be {rule}, not {_describe(size)}. {advice}."
 
 
 def _describe(node: ast.expr) -> str:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import STARTERS, judge, submission
+from tests.support import STARTERS, judge, submission, with_strategy
 
 STEPS, LAYERS, HIDDEN, MLP, VOCABULARY = 5, 4, 32, 64, 2048
 ACTIVATION = 4 * 8 * 15 * HIDDEN
@@ -73,6 +73,16 @@ def test_pairs_that_talk_on_the_world_group_get_a_warning():
     verdict = judge(submission("(dist.recv if rank % 2 else dist.send)(torch.zeros(1), rank ^ 1)"))
     assert verdict.success
     assert "ranks 0, 1 exchange messages on the world group" in verdict.diagnostics.notices[0]
+
+
+@slow
+def test_the_stages_of_each_replica_may_talk_on_the_world_group():
+    text = with_strategy(STARTERS / "train_pp.py", dp_size=2, pp_size=2)
+    talk = "(c10d.recv if c10d.get_rank() % 2 else c10d.send)(torch.zeros(1), c10d.get_rank() ^ 1)"
+    assert text.count("    batches =") == 1
+    text = text.replace("    batches =", f"    c10d = torch.distributed\n    {talk}\n    batches =")
+    verdict = judge(text)
+    assert (verdict.success, verdict.diagnostics.notices) == (True, [])
 
 
 UNUSUAL = """

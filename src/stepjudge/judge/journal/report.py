@@ -32,7 +32,9 @@ def journalled(job: Job, notes: Diagnostics) -> Iterator[Journals]:
             raise
         else:
             scene = _report(journals, job, notes)
-            notes.notices += ledger.stray_messages(scene.matching.logs, scene.file)
+            # In any other layout, some ranks have reason to talk only among themselves.
+            if notes.strategy["dp_size"] == job.hparams.ranks:
+                notes.notices += ledger.stray_messages(scene.matching.logs, scene.file)
             if mismatch := causes.unequal_message(scene):
                 notes.notices.append(f"Gloo lets this pass, and NCCL may not: {mismatch}")
 
