@@ -129,11 +129,20 @@ def test_the_client_tells_a_refusal_from_a_fault_worth_retrying(api, app, store,
         overview()
 
 
+# No daemon runs beside this API, so 503 is the right answer there.
+NOT_READY = """
+[[operations]]
+include-path = "/ready"
+checks.not_a_server_error.expected-statuses = [503]
+"""
+
+
 @pytest.mark.slow
 def test_schemathesis_finds_no_server_error(api, token, competition, tmp_path):
     competition.enter("ada", 10, crashed())
     competition.enter("ada", wrong())
     competition.submit("ada")
+    (tmp_path / "schemathesis.toml").write_text(NOT_READY)
     program = Path(sys.executable).with_name("schemathesis")
     options = "--checks not_a_server_error,response_schema_conformance --seed 5 --max-examples 20"
     header = f"Authorization: {token('ada')['Authorization']}"

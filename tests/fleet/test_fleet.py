@@ -106,8 +106,9 @@ def test_workers(competition, benchmark, new_home):
             homes[0],
             lambda url: workers[url].stop(signal.SIGKILL),
         )
-        # Two checks and two runs: the daemon's restart made no host run anything twice.
-        assert sum(worker.log.read_text().count("A job ended") for worker in started) == 4
+        # Two checks, two runs and the audits: the daemon's restart made no host run anything twice.
+        jobs = 4 + sum(row.audit for row in competition.rows(Judging))
+        assert sum(worker.log.read_text().count("A job ended") for worker in started) == jobs
 
 
 def test_ray(competition, benchmark, new_home, monkeypatch):

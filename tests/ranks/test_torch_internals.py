@@ -17,7 +17,15 @@ from torch.utils.checkpoint import checkpoint
 from stepjudge.paths import PACKAGE
 from stepjudge.ranks import torch_internals as internals
 
-NOT_TORCHS = {"_getframe", "_current_frames", "_exit", "_fields", "_make", "_attn_implementation"}
+NOT_TORCHS = {
+    "_getframe",
+    "_current_frames",
+    "_exit",
+    "_fields",
+    "_make",
+    "_replace",
+    "_attn_implementation",
+}
 
 
 @pytest.fixture
