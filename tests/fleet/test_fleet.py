@@ -74,7 +74,13 @@ def ride_out_kills(competition, benchmark, urls, path, kill):
         ((survivor, job),) = jobs.items()
         assert job is None and "127.0.0.1" not in str(hosts)
         service.wait_for(lambda: competition.view(identity).status not in ("pending", "evaluating"))
-        service.wait_for(lambda: competition.overview().crown)
+
+        def progress():
+            rows = [(row.state, row.phase) for row in competition.rows(Judging)]
+            return competition.overview().crown, rows
+
+        while not (seen := progress())[0]:
+            service.wait_for(lambda seen=seen: progress() != seen)
         runs = httpx.get(f"{service.url}/api/submissions/{identity}/evaluations").json()
         board = cli("board", "--once", "--url", service.url).stdout
         assert service.stop(signal.SIGTERM) == 0

@@ -4,6 +4,7 @@ import inspect
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import assume, given, settings
@@ -15,6 +16,7 @@ from stepjudge.static_check import syntax
 from stepjudge.static_check.check import check_source
 from stepjudge.static_check.policy import Policy
 from stepjudge.static_check.strategy import Strategy
+from stepjudge.static_check.tree_hash import tree_hash
 from tests.support import STARTERS, ranks_of
 
 ARGUMENTS = ["model", "data_iterator", "optimizer", "num_steps", "device"]
@@ -275,3 +277,24 @@ def test_the_check_needs_only_the_standard_library():
         "print(*{m.partition('.')[0] for m in set(sys.modules) - before} - sys.stdlib_module_names)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["stepjudge"]
+
+
+def test_threads_can_check_files_at_the_same_time():
+    class Yielding:
+        """Garbage that lets another thread run while the collector has interrupted this one."""
+
+        def __init__(self):
+            self.cycle = self
+
+        def __del__(self):
+            time.sleep(0.002)
+
+    def hashed(depth):
+        if depth:
+            return hashed(depth - 1)
+        Yielding()
+        return tree_hash(source)
+
+    source = read_source(STARTERS / "train_pp.py")
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(hashed, [0, 3, 6, 9] * 50)) == {tree_hash(source)}

@@ -5,17 +5,16 @@ On an isolated link both are always 0. This is a guess, so it never refuses a fi
 
 import ast
 import re
-import warnings
 
 from stepjudge.contract.source import Source
+from stepjudge.static_check.syntax import tree_of
 
 _TAKES_A_RANK = re.compile(r"(?<!local_)rank$|stage|^(src|dst|peer)$", re.IGNORECASE)
 
 
 def rank_from_device(source: Source) -> list[str]:
     """`source` has passed the static check."""
-    with warnings.catch_warnings(action="ignore"):
-        nodes = list(ast.walk(ast.parse(source.text)))
+    nodes = list(ast.walk(tree_of(source.text)))
     names: set[str] = set()
 
     def is_index(node: ast.AST) -> bool:

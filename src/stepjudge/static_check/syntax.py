@@ -1,8 +1,11 @@
 """From a submission's text to a syntax tree, in bounded time and memory."""
 
 import ast
+import gc
+import json
 import subprocess
 import sys
+import threading
 import warnings
 
 from stepjudge.contract.errors import ErrorCode, Failure
@@ -12,6 +15,7 @@ from stepjudge.static_check.findings import Finding, refusal
 
 COMPILE_CPU_SECONDS = 5
 COMPILE_MEMORY_BYTES = 1 << 30
+_PARSING = threading.Lock()
 
 _TOO_COMPLEX = (
     "the file is too deeply nested or too complex for Python to compile. "
@@ -33,9 +37,11 @@ text = sys.stdin.buffer.read().decode("utf-8", "surrogatepass")
 try:
     compile(text, "<submission>", "exec")
 except (SyntaxError, ValueError) as error:
-    print(ascii((getattr(error, "lineno", None) or 1, str(getattr(error, "msg", error)))))
+    import json
+
+    print(json.dumps([getattr(error, "lineno", None) or 1, str(getattr(error, "msg", error))]))
 except (MemoryError, OverflowError, RecursionError, SystemError):
-    print((1, None))
+    print("[1, null]")
 """
 
 
@@ -43,12 +49,27 @@ def parse(source: Source) -> ast.Module:
     """The tree of a file that compiles. Any other file is a `syntax_error`."""
     _try_compiling(source)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source.text, "<submission>")
+        return tree_of(source.text)
     except SyntaxError as error:  # This process may allow integers fewer digits than the child.
         raise _syntax_error(source, error.lineno or 1, error.msg) from None
     except (MemoryError, RecursionError):
         raise _syntax_error(source, 1, None) from None
+
+
+def tree_of(text: str) -> ast.Module:
+    """`ast.parse` for any thread.
+
+    In early releases of Python 3.11 it raises SystemError if another thread parses meanwhile,
+    which a finalizer allows. So the collector is off.
+    """
+    with _PARSING, warnings.catch_warnings(action="ignore"):
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return ast.parse(text, "<submission>")
+        finally:
+            if collecting:
+                gc.enable()
 
 
 def _try_compiling(source: Source) -> None:
@@ -68,7 +89,7 @@ def _try_compiling(source: Source) -> None:
     if child.returncode < 0:
         raise _syntax_error(source, 1, None)
     if child.stdout:
-        raise _syntax_error(source, *ast.literal_eval(child.stdout.decode()))
+        raise _syntax_error(source, *json.loads(child.stdout))
 
 
 def _syntax_error(source: Source, line: int, message: str | None) -> Failure:

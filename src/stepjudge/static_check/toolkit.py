@@ -9,6 +9,7 @@ from stepjudge.contract.errors import ErrorCode
 from stepjudge.paths import PACKAGE
 from stepjudge.static_check.findings import MAX_SHOWN, Finding
 from stepjudge.static_check.scopes import Scopes
+from stepjudge.static_check.syntax import tree_of
 
 _TOOLKIT = "stepjudge.parallel"
 
@@ -53,5 +54,5 @@ def _modules() -> frozenset[str]:
 
 @cache
 def _names(module: str) -> frozenset[str]:
-    names = Scopes(ast.parse((PACKAGE / "parallel" / f"{module}.py").read_bytes())).globals
+    names = Scopes(tree_of((PACKAGE / "parallel" / f"{module}.py").read_text("utf-8"))).globals
     return frozenset(name for name, variable in names.items() if variable.bindings)

@@ -2,9 +2,9 @@
 
 import ast
 import hashlib
-import warnings
 
 from stepjudge.contract.source import Source
+from stepjudge.static_check.syntax import tree_of
 
 
 def tree_hash(source: Source) -> str:
@@ -17,10 +17,8 @@ def tree_hash(source: Source) -> str:
             return ...  # The walk comes to it.
         return (hex(value),) if type(value) is int else value  # repr refuses huge integers.
 
-    with warnings.catch_warnings(action="ignore"):
-        tree = ast.parse(source.text)
     digest = hashlib.sha256()
-    for node in ast.walk(tree):
+    for node in ast.walk(tree_of(source.text)):
         # Empty fields are left out, since each version of Python adds some.
         fields = [(name, spell(v)) for name, v in ast.iter_fields(node) if v not in (None, [])]
         digest.update(ascii((type(node).__name__, fields)).encode())

@@ -17,6 +17,7 @@ from stepjudge.hparams.settings import Hparams, Mfu
 from stepjudge.judge.score import BUSY_PEAK
 from stepjudge.paths import bundled
 from stepjudge.static_check.check import static_check
+from stepjudge.static_check.syntax import tree_of
 
 _TIMING_NOISE_SECONDS = 0.5
 # The link is measured in one short transfer. This catches another kind of link, and the known
@@ -139,10 +140,10 @@ def with_peak(hparams: Hparams, peak: float | None) -> Hparams:
 
 
 def _with_stages(source: Source, stages: int) -> Source:
-    tree = ast.parse(source.text)
+    tree = tree_of(source.text)
     for node in tree.body:
         if isinstance(node, ast.FunctionDef) and node.name == "get_strategy":
-            node.body = [ast.Return(ast.parse(repr({"pp_size": stages}), mode="eval").body)]
+            node.body = tree_of(f"return {dict(pp_size=stages)}").body
     return Source(source.name, ast.unparse(tree))
 
 
