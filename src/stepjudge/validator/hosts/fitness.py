@@ -143,7 +143,7 @@ def _with_stages(source: Source, stages: int) -> Source:
     tree = tree_of(source.text)
     for node in tree.body:
         if isinstance(node, ast.FunctionDef) and node.name == "get_strategy":
-            node.body = tree_of(f"return {dict(pp_size=stages)}").body
+            node.body = tree_of(f"return {{'pp_size': {stages}}}").body
     return Source(source.name, ast.unparse(tree))
 
 
