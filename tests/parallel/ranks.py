@@ -24,7 +24,7 @@ class Ranks:
             pipe.send((module, function, arguments))
         running = set(self.pipes)
         while running:
-            ready = wait(running, timeout=180)
+            ready = wait(running, timeout=600)  # A first compile on busy cores takes minutes.
             error = _answer(ready[0]) if ready else "The ranks hung."
             if error:
                 self.stop()  # The others may be stuck in a collective.

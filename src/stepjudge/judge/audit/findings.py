@@ -42,7 +42,9 @@ def findings_of(views: Views, batch_size: int) -> list[Finding]:
         for steps, places in _alike(missing):
             many = len(places) > 1
             what = _rows(places, batch_size, lacks) if over == 2 else _positions(places)
-            partly = " partly" * bool(view.values[np.ix_(steps, places)].mean() < _WHOLLY)
+            # The other rows may count extra to make up for it, which lowers all lacks alike.
+            lack = np.maximum(view.values, own.values)[np.ix_(steps, places)].mean()
+            partly = " partly" * bool(lack < _WHOLLY)
             text = f"{what} of {numbered('step', steps)} {'are' if many else 'is'}{partly} missing."
             evidence = float(own.shares[np.ix_(steps, places)].sum())
             found.append((evidence, Finding(steps, text[0].upper() + text[1:])))
