@@ -133,7 +133,7 @@ def test_the_client_tells_a_refusal_from_a_fault_worth_retrying(api, app, store,
 NOT_READY = """
 [[operations]]
 include-path = "/ready"
-checks.not_a_server_error.expected-statuses = [503]
+checks.not_a_server_error.expected-statuses = ["4xx", 503]
 """
 
 
