@@ -48,7 +48,7 @@ def test_a_missing_row_is_named_in_words_and_on_the_map(tmp_path):
     "name",
     [
         "fp8-gradients",
-        pytest.param("int8-gradients", marks=slow),
+        pytest.param("int8-gradients", marks=exhaustive),
         pytest.param("fp8-gradients-with-tp", marks=exhaustive),
         pytest.param("fsdp2-with-tp", marks=exhaustive),
         pytest.param("crusades-habits", marks=exhaustive),

@@ -120,7 +120,7 @@ def test_a_bug_is_found_however_the_work_is_split(starter):
         # AdamW's first step doesn't depend on the betas.
         pytest.param(planted("OtherAdamW", betas=(0.9, 0.999)), 2, "the optimizer", id="betas"),
         pytest.param(planted("Clipped"), 1, "clipping", id="clipping", marks=exhaustive),
-        pytest.param(planted("MeanOfMeans"), 1, "mean of means", id="means", marks=slow),
+        pytest.param(planted("MeanOfMeans"), 1, "mean of means", id="means", marks=exhaustive),
         pytest.param(CASES["one-row-dropped"].text, 1, "in row 1 of 8", id="row", marks=slow),
     ],
 )

@@ -26,6 +26,12 @@ QUICK = {
 }
 # Most CPUs are slow in bfloat16, and each of these files is also judged in float32.
 LATER = {FP32: pytest.mark.slow, BF16: pytest.mark.exhaustive}
+# Variations of a kind that another case shows.
+REPEATS = {
+    *("micro-batches-of-one", "checkpointing", "eager-attention", "trains-nothing"),
+    *("skipped-first-step", "skipped-first-backward", "skipped-middle-backward"),
+    *("skipped-last-backward", "half-the-rows", "cleared-between-micro-batches", "frozen-layer"),
+}
 DIAGNOSES = ("looks skipped", "never moved", "The copies of", "master weights")
 # No other file may be given a likely cause. In bfloat16 these may go without, too.
 LIKELY = {
@@ -38,14 +44,15 @@ LIKELY = {
 }
 
 
+def marks_of(case, dtype):
+    if (case.name, dtype) in QUICK:
+        return ()
+    return pytest.mark.exhaustive if case.name in REPEATS else LATER[dtype]
+
+
 def runs(cases):
     return [
-        pytest.param(
-            case,
-            dtype,
-            id=f"{case.name}-{dtype}",
-            marks=() if (case.name, dtype) in QUICK else LATER[dtype],
-        )
+        pytest.param(case, dtype, id=f"{case.name}-{dtype}", marks=marks_of(case, dtype))
         for case in cases
         for dtype in case.dtypes
     ]
