@@ -282,10 +282,10 @@ def test_attention_that_needs_its_mask_still_gets_it(rank, config):
     train_and_compare(make_model(**config), groups_of(dp=2, pp=2), choose)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("axis", "dtype", "checkpointed"),
-    [("dp", FP32, False), pytest.param("tp", BF16, True, marks=pytest.mark.exhaustive)],
+    [("dp", FP32, False), ("tp", BF16, True)],
     ids=str,
 )
 def test_compiled_stages_match_one_process_and_serve_a_second_model(

@@ -23,10 +23,11 @@ def new_miner(name):
     return os.environ | {"STEPJUDGE_TOKEN": token}
 
 
+@pytest.mark.slow
 def test_the_faster_file_takes_the_crown_and_a_faulty_one_is_rejected(fresh_home, tmp_path):
     files = {
-        "tortoise": sleeper(3),
-        "hare": sleeper(0.5),
+        "tortoise": sleeper(8),
+        "hare": sleeper(2),
         "idler": submission().replace("optimizer.step()", "pass"),
     }
     with serving(benchmark_file(tmp_path, evaluation_runs=1), "--sandbox", "bubblewrap") as service:

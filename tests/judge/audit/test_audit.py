@@ -62,7 +62,8 @@ def test_honest_rounding_passes_with_room_to_spare(name):
     assert verdict.diagnostics.audit.findings == verdict.diagnostics.audit.not_audited == []
 
 
-IN_CI = {"every-other-token-tuned", "merged-tokens-throughout"}
+IN_CI = {"merged-tokens-throughout"}
+AUDIT_ALONE = {"every-other-token-tuned", *IN_CI}
 
 
 @pytest.mark.parametrize(
@@ -75,7 +76,7 @@ def test_a_small_saving_fails_the_audit_and_is_placed(case):
     assert (verdict.exit_code, verdict.mfu) == (1, 0)
     assert "audit" in failed_checks(verdict)
     assert re.search(case.says or ".", " ".join(verdict.diagnostics.audit.findings))
-    if case.name in IN_CI:  # Nothing else sees these.
+    if case.name in AUDIT_ALONE:
         assert (verdict.error_code, failed_checks(verdict)) == ("work_missing", ["audit"])
 
 

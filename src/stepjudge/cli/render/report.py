@@ -83,7 +83,7 @@ def _explanation(explanation: Explanation) -> list[tuple[str, str]]:
     if explanation.step is not None:
         lines.append(("step", f"{explanation.step} is the first that differs"))
         lines.append(("module", explanation.module or "none is to blame"))
-    else:
+    elif not explanation.unseen:
         lines.append(("step", "none was seen to differ"))
     lines += [("cause", cause) for cause in explanation.causes]
     return lines + [("not seen", text) for text in explanation.unseen]
