@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from harness import ROOT, Targets, cpu_benchmark, fresh_home
+from harness import PEAK, ROOT, Targets, cpu_benchmark, fresh_home
 
 sys.path.insert(0, str(ROOT))
 
@@ -12,12 +12,6 @@ from tests.benchmark.test_corpus_formats import PROSE, save
 KINDS = ("txt", "json", "jsonl.gz", "csv", "parquet", "arrow")
 NEEDED = 5_000_000
 """Characters. The text file has them all in one line."""
-PEAK = """
-import atexit, re, sys
-from stepjudge.cli.main import main
-atexit.register(lambda: print(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]))
-main(sys.argv[1:])
-"""
 
 
 def peak(kind, characters):

@@ -13,6 +13,13 @@ ROOT = Path(__file__).resolve().parents[1]
 STARTERS = ROOT / "local_test"
 BIN = Path(sys.executable).parent
 STEPJUDGE = (sys.executable, "-P", "-m", "stepjudge")
+# The whole judge's peak, interpreter included. The ranks are other processes.
+PEAK = """
+import atexit, re, sys
+from stepjudge.cli.main import main
+atexit.register(lambda: print(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]))
+main(sys.argv[1:])
+"""
 
 
 @contextmanager

@@ -4,18 +4,11 @@ import json
 import subprocess
 import sys
 
-from harness import STARTERS, Targets, cpu_benchmark, fresh_home, verdict
+from harness import PEAK, STARTERS, Targets, cpu_benchmark, fresh_home, verdict
 
 FILE = STARTERS / "train.py"
 # Checking doesn't depend on the batch, and a small one makes the training quick.
 SHORT = {"benchmark_batch_size": 1, "benchmark_sequence_length": 16, "docker": {"num_gpus": 1}}
-# The whole judge's peak, interpreter included. The ranks are other processes.
-PEAK = """
-import atexit, re, sys
-from stepjudge.cli.main import main
-atexit.register(lambda: print(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]))
-main(sys.argv[1:])
-"""
 
 
 def checking(hparams):
