@@ -129,11 +129,11 @@ def test_the_client_tells_a_refusal_from_a_fault_worth_retrying(api, app, store,
         overview()
 
 
-# No daemon runs beside this API, so 503 is the right answer there.
+# The scripted daemon's heartbeat grows old during the run, and then 503 is the right answer there.
 NOT_READY = """
 [[operations]]
 include-path = "/ready"
-checks.not_a_server_error.expected-statuses = ["4xx", 503]
+checks.not_a_server_error.expected-statuses = [200, "4xx", 503]
 """
 
 

@@ -32,8 +32,8 @@ def journalled(job: Job, notes: Diagnostics) -> Iterator[Journals]:
             raise
         else:
             scene = _report(journals, job, notes)
-            # In any other layout, some ranks have reason to talk only among themselves.
-            if notes.strategy["dp_size"] == job.hparams.ranks:
+            # In a layout of several axes, some ranks have reason to talk only among themselves.
+            if job.hparams.ranks in notes.strategy.values():
                 notes.notices += ledger.stray_messages(scene.matching.logs, scene.file)
             if mismatch := causes.unequal_message(scene):
                 notes.notices.append(f"Gloo lets this pass, and NCCL may not: {mismatch}")
