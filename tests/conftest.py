@@ -1,5 +1,6 @@
 import os
 import secrets
+from contextlib import ExitStack
 
 import pytest
 import sqlalchemy as sa
@@ -7,10 +8,27 @@ import sqlalchemy as sa
 from stepjudge.sandbox.docker import DockerSandbox
 from stepjudge.store.database import open_database
 from stepjudge.store.transactions import Store
+from tests.preloaded import preloading
 from tests.support import need
 
 ENGINE = os.environ.get("DOCKER_HOST")
 POSTGRES = os.environ.get("STEPJUDGE_TEST_POSTGRES")
+OWN_PATH = os.environ.get("PYTHONPATH", "")
+PRELOADED_PATH = pytest.StashKey()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """In a hook, so that it holds for fixtures of every scope."""
+    if PRELOADED_PATH not in (stash := item.config.stash):
+        stack = ExitStack()
+        item.config.add_cleanup(stack.close)
+        stash[PRELOADED_PATH] = stack.enter_context(preloading())
+    cold = item.get_closest_marker("cold") or item.path.parent.name in ("sandbox", "gpu")
+    if path := OWN_PATH if cold else stash[PRELOADED_PATH]:
+        os.environ["PYTHONPATH"] = path
+    else:
+        os.environ.pop("PYTHONPATH", None)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -28,7 +28,7 @@ def another_torch(tmp_path, monkeypatch):
     def change(code):
         (tmp_path / "sitecustomize.py").write_text(code)
         path = f"{tmp_path}:{PACKAGE.parent}:{runtime_environment()['PYTHONPATH']}"
-        monkeypatch.setitem(prepared_benchmark._ENVIRONMENT, "PYTHONPATH", path)
+        monkeypatch.setitem(prepared_benchmark.RANK_ENVIRONMENT, "PYTHONPATH", path)
 
     return change
 

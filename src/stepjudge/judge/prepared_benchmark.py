@@ -26,7 +26,7 @@ from stepjudge.sandbox.folders import owner_id, run_folder
 from stepjudge.sandbox.gpus import Gpus
 
 _START_SECONDS = 600
-_ENVIRONMENT = {
+RANK_ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
     # The launcher forks. Until it has, neither CUDA nor a pool of threads may be started.
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
@@ -92,7 +92,7 @@ class PreparedBenchmark:
                 owner=owner_id(self.home),
                 mounts=[{"control": control, "model": self.assets.model} for control in controls],
                 secrets=(self.home, *(file.resolve() for file in corpus.files)),
-                environment=_ENVIRONMENT,
+                environment=RANK_ENVIRONMENT,
                 resources=hparams.docker,
                 link=link,
                 gpus=Gpus.of(hparams),

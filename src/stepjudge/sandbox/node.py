@@ -22,7 +22,7 @@ from stepjudge.sandbox import seccomp
 _NEW_MOUNTS, _NEW_NAME, _NEW_IPC = 0x20000, 0x4000000, 0x8000000
 _NEW_USERS, _NEW_PIDS, _NEW_NETWORK = 0x10000000, 0x20000000, 0x40000000
 _BIND_TREE, _NO_SUID_DEVICES_OR_EXEC, _DETACH = 0x5000, 0xE, 2
-_SET_SECCOMP, _DROP_BOUNDING, _SET_SUBREAPER = 22, 24, 36
+_DROP_BOUNDING, _SET_SUBREAPER = 24, 36
 _CAPABILITIES_VERSION = 0x20080522
 _NOBODY = 65534
 
@@ -32,9 +32,7 @@ def main(module: str, nodes: list[dict[str, Any]], switch: str = "", preload: st
         import_module(preload)
     if nodes:
         _enter(**_fork_nodes(nodes, switch))
-    rules = ctypes.create_string_buffer(program := seccomp.program(isolated=True))
-    header = (ctypes.c_ulong * 2)(len(program) // 8, ctypes.addressof(rules))
-    linux.call("prctl", _SET_SECCOMP, 2, header, 0, 0)
+    seccomp.install(isolated=True)
     runpy.run_module(module, run_name="__main__")
 
 

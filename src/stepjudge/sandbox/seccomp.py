@@ -1,5 +1,6 @@
 """A system-call filter, for the few things that namespaces leave shared."""
 
+import ctypes
 import errno
 import fcntl
 import platform
@@ -44,6 +45,7 @@ _OWN_NETWORK = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLI
 _LOAD, _JUMP_IF_EQUAL, _JUMP_IF_AT_LEAST = 0x20, 0x15, 0x35
 _ALLOW, _REFUSE = (0x06, 0, 0, 0x7FFF0000), (0x06, 0, 0, 0x00050000 | errno.ENOSYS)
 _FIRST_X32_CALL = 0x40000000
+_SET_SECCOMP, _FILTER = 22, 2
 
 _Instruction = tuple[int, int, int, int]
 
@@ -70,6 +72,13 @@ def program(*, isolated: bool = False) -> bytes:
     for numbers, rule in rules.items():
         instructions += [(_JUMP_IF_EQUAL, 0, len(rule), numbers[column]), *rule]
     return b"".join(struct.pack("HBBI", *instruction) for instruction in [*instructions, _ALLOW])
+
+
+def install(*, isolated: bool = False) -> None:
+    """On this process, and on all that it starts."""
+    rules = ctypes.create_string_buffer(code := program(isolated=isolated))
+    header = (ctypes.c_ulong * 2)(len(code) // 8, ctypes.addressof(rules))
+    linux.call("prctl", _SET_SECCOMP, _FILTER, header, 0, 0)
 
 
 def _only_with(argument: int, values: Sequence[int]) -> list[_Instruction]:
