@@ -1,7 +1,7 @@
 """Sandboxes that don't import torch again, which is most of what a small evaluation costs.
 
-The judge is unchanged, and makes a real sandbox for each run. It lets packages on PYTHONPATH in, and
-so sitecustomize.py reaches the sandboxes of commands, daemons and workers too.
+The judge is unchanged, and makes a real sandbox for each run. It lets packages on PYTHONPATH in,
+and so sitecustomize.py reaches the sandboxes of commands, daemons and workers too.
 """
 
 import os
