@@ -2,6 +2,7 @@
 
 from stepjudge.parallel.context import context_parallel
 from stepjudge.parallel.cross_entropy import chunked_head_loss, vocab_parallel_cross_entropy
+from stepjudge.parallel.experts import expert_parallel, own_rows
 from stepjudge.parallel.groups import ProcessGroups
 from stepjudge.parallel.pipeline import Pipeline
 from stepjudge.parallel.reduction import TokenMean, reduce_gradients
@@ -15,6 +16,8 @@ __all__ = [
     "Zigzag",
     "chunked_head_loss",
     "context_parallel",
+    "expert_parallel",
+    "own_rows",
     "reduce_gradients",
     "tensor_parallel",
     "vocab_parallel_cross_entropy",

@@ -19,39 +19,46 @@ class ProcessGroups:
     """This rank's groups. An axis that a strategy doesn't use is a group of one."""
 
     mesh: DeviceMesh
-    """With the axes dp, pp, cp and tp, for DTensor and FSDP."""
+    """With the axes dp, pp, cp and tp, for DTensor and FSDP. If ep is above 1, it is a fifth."""
     dp: ProcessGroup
     tp: ProcessGroup
     pp: ProcessGroup
     cp: ProcessGroup
     dp_cp: ProcessGroup
-    """The ranks that hold the same weights and see different tokens."""
+    """The ranks that hold the same weights, experts aside, and see different tokens."""
     embedding: ProcessGroup | None
     """The two ends of the pipeline, which share a tied weight. None between them, or if pp is 1."""
+    ep: ProcessGroup
+    """The ranks that share out the experts, and a replica's rows."""
 
     @classmethod
     def from_strategy(
         cls, strategy: Mapping[str, int] | str, device: torch.device | str
     ) -> "ProcessGroups":
         """Every rank must call this, with what `get_strategy` returns."""
-        shape = _shape(strategy, dist.get_world_size())
-        mesh = init_device_mesh(torch.device(device).type, shape, mesh_dim_names=_AXES)
+        sizes = _sizes(strategy, dist.get_world_size())
+        axes = (*_AXES, "ep") if sizes["ep_size"] > 1 else _AXES
+        shape = tuple(sizes[f"{axis}_size"] for axis in axes)
+        mesh = init_device_mesh(torch.device(device).type, shape, mesh_dim_names=axes)
         dp, pp, cp, tp = map(mesh.get_group, _AXES)
-        if dp.size() > 1 and cp.size() > 1:
+        ep = mesh.get_group("ep") if "ep" in axes else _alone(mesh)
+        if ep.size() > 1:
+            dp_cp = _own_group(mesh.mesh.view(1, -1)) if dp.size() > 1 else ep
+        elif dp.size() > 1 and cp.size() > 1:
             dp_cp = _own_group(mesh.mesh.permute(1, 3, 0, 2).flatten(2))
         else:
             dp_cp = dp if cp.size() == 1 else cp
         assert dp_cp is not None
         ends = mesh.mesh.movedim(1, -1)[..., [0, -1]]
-        return cls(mesh, dp, tp, pp, cp, dp_cp, _own_group(ends) if pp.size() > 1 else None)
+        return cls(mesh, dp, tp, pp, cp, dp_cp, _own_group(ends) if pp.size() > 1 else None, ep)
 
 
-def _shape(strategy: Mapping[str, int] | str, ranks: int) -> tuple[int, ...]:
+def _sizes(strategy: Mapping[str, int] | str, ranks: int) -> dict[str, int]:
     if isinstance(strategy, str) and strategy.lower() in _SHORTHANDS:
         strategy = {_SHORTHANDS[strategy.lower()]: ranks}
     if not isinstance(strategy, Mapping):
         raise ValueError(f'A strategy is a dict of sizes, "ddp", "fsdp" or "tp", not {strategy!r}.')
-    sizes = {f"{axis}_size": 1 for axis in _AXES}
+    sizes = {f"{axis}_size": 1 for axis in (*_AXES, "ep")}
     for key, size in strategy.items():
         if key not in sizes:
             raise ValueError(f"{key!r} is not a strategy key. The keys are {', '.join(sizes)}.")
@@ -59,7 +66,17 @@ def _shape(strategy: Mapping[str, int] | str, ranks: int) -> tuple[int, ...]:
         sizes[key] = size
     if (product := prod(sizes.values())) != ranks:
         raise ValueError(f"The sizes in {strategy} multiply to {product}, not to {ranks} ranks.")
-    return tuple(sizes.values())
+    if sizes["ep_size"] > 1 and sizes["dp_size"] * sizes["ep_size"] != ranks:
+        raise ValueError(f"The toolkit combines ep_size only with dp_size, not as in {strategy}.")
+    return sizes
+
+
+def _alone(mesh: DeviceMesh) -> ProcessGroup:
+    """A group of this rank only. An unused axis has one, which spares making another."""
+    unused = (group for group in mesh.get_all_groups() if group.size() == 1)
+    group = next(unused, None) or _own_group(mesh.mesh[..., None])
+    assert group is not None
+    return group
 
 
 def _own_group(ranks: torch.Tensor) -> ProcessGroup | None:

@@ -178,6 +178,8 @@ def _check(
     if len(shape) != 2 or min(shape) < 1:
         raise ValueError(f"shape must be the inputs' [rows, length], not {list(shape)}.")
     require_count("micro_batch_tokens", micro_batch_tokens)
+    if groups.ep.size() > 1:
+        raise ValueError("Pipeline takes no ep_size above 1: train as train_ep.py does.")
     if groups.tp.size() > 1 and not isinstance(model.lm_head.weight, DTensor):
         raise ValueError("tp_size is above 1, so call tensor_parallel(model, groups) first.")
 

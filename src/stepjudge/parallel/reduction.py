@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from stepjudge.parallel.cross_entropy import IGNORE_INDEX
+from stepjudge.parallel.experts import is_expert
 from stepjudge.parallel.gradients import local_gradient
 from stepjudge.parallel.groups import ProcessGroups, all_reduce
 
@@ -45,16 +46,23 @@ class TokenMean:
 
 @torch.no_grad()
 def reduce_gradients(parameters: Iterable[Tensor], groups: ProcessGroups) -> None:
-    """Sum the gradients over dp × cp. Call it once a step, after the last backward pass."""
+    """Sum the gradients over dp × cp × ep. Call it once a step, after the last backward pass."""
     if groups.dp_cp.size() == 1:
         return
     trained = [parameter for parameter in parameters if parameter.requires_grad]
-    _require_copies(trained, groups)
-    for bucket in _buckets(map(local_gradient, trained)):
+    shared = [parameter for parameter in trained if not is_expert(parameter)]
+    _require_copies(shared, groups)
+    _sum(shared, groups.dp_cp)
+    if groups.dp.size() > 1:  # An expert has seen all of its replica's tokens already.
+        _sum(filter(is_expert, trained), groups.dp)
+
+
+def _sum(parameters: Iterable[Tensor], group: dist.ProcessGroup) -> None:
+    for bucket in _buckets(map(local_gradient, parameters)):
         if len(bucket) == 1 and bucket[0].is_contiguous():
-            all_reduce(bucket[0], groups.dp_cp)
+            all_reduce(bucket[0], group)
             continue
-        flat = all_reduce(torch.cat([gradient.flatten() for gradient in bucket]), groups.dp_cp)
+        flat = all_reduce(torch.cat([gradient.flatten() for gradient in bucket]), group)
         for gradient, summed in zip(bucket, flat.split([g.numel() for g in bucket]), strict=True):
             gradient.copy_(summed.view_as(gradient))
 

@@ -84,6 +84,9 @@ class Logits(Message):
     last_row: Piece | None
 
 
+Ties = Literal["rounded", "other", "neither"]
+
+
 class Recipe(Message):
     """How the trusted trainer works. The defaults are the reference."""
 
@@ -91,6 +94,8 @@ class Recipe(Message):
     eager_attention: bool = False
     adamw: Literal["fused", "foreach", "loop"] = "fused"
     split_matmuls: int = 1
+    ties: Ties = "rounded"
+    """Where a token goes if its router can hardly tell two experts apart."""
     fault: (
         Literal["skip_step", "skip_backward", "drop_row", "cut_sequences", "freeze_layer"] | None
     ) = None

@@ -16,17 +16,19 @@ class Strategy:
     tp_size: int = 1
     pp_size: int = 1
     cp_size: int = 1
+    ep_size: int = 1
 
     @property
     def ranks(self) -> int:
-        return self.dp_size * self.tp_size * self.pp_size * self.cp_size
+        return self.dp_size * self.tp_size * self.pp_size * self.cp_size * self.ep_size
 
     def replica_of(self, rank: int) -> int:
-        return rank // (self.tp_size * self.pp_size * self.cp_size)
+        return rank // (self.ranks // self.dp_size)
 
     def __str__(self) -> str:
         text = f"dp {self.dp_size} × tp {self.tp_size} × pp {self.pp_size}"
-        return f"{text} × cp {self.cp_size}" if self.cp_size > 1 else text
+        rare = {"cp": self.cp_size, "ep": self.ep_size}
+        return text + "".join(f" × {axis} {size}" for axis, size in rare.items() if size > 1)
 
 
 _KEYS = tuple(field.name for field in fields(Strategy))

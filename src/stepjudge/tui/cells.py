@@ -49,8 +49,8 @@ def layout(strategy: dict[str, int]) -> Text:
     if not strategy:
         return Text(NO_VALUE, "dim")
     sizes = "×".join(str(strategy.get(f"{axis}_size", 1)) for axis in ("dp", "tp", "pp"))
-    context = strategy.get("cp_size", 1)
-    return literal(f"{sizes} cp {context}" if context > 1 else sizes, width=24)
+    rare = {axis: strategy.get(f"{axis}_size", 1) for axis in ("cp", "ep")}
+    return literal(sizes + "".join(f" {axis} {n}" for axis, n in rare.items() if n > 1), width=24)
 
 
 def status(entry: RecentEntry) -> Text:

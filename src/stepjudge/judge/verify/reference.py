@@ -22,7 +22,9 @@ from stepjudge.protocol.tally import Tally
 from stepjudge.protocol.trajectory import Trajectory
 
 REFERENCE = Recipe()
-CALIBRATION = Recipe(micro_batch_rows=1, eager_attention=True, adamw="loop", split_matmuls=4)
+CALIBRATION = Recipe(
+    micro_batch_rows=1, eager_attention=True, adamw="loop", split_matmuls=4, ties="neither"
+)
 CONTROL = CALIBRATION.model_copy(update={"micro_batch_rows": None})
 """The honest run that sets an audit's limits. Micro-batches of one would cost too much."""
 _CONTROL_TIMEOUTS = 2

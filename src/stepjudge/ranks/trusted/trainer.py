@@ -14,7 +14,7 @@ from stepjudge.benchmark.model import build_model
 from stepjudge.protocol.messages import Recipe, Task, Train
 from stepjudge.protocol.trajectory import Floats, Trajectory
 from stepjudge.ranks.buffers import read_integers
-from stepjudge.ranks.trusted import shards, variations
+from stepjudge.ranks.trusted import routing, shards, variations
 from stepjudge.ranks.trusted.gradients import GradientRecorder
 from stepjudge.ranks.world import Setup
 
@@ -57,7 +57,8 @@ def train(
         optimizer.step()
         optimizer.zero_grad()
         _record(sampled, trajectory.weights[step + 1])
-    _record_logits(model, last_row, logits_sample, trajectory.logits[1])
+    with routing.closest_calls_flipped(model, recipe.ties):
+        _record_logits(model, last_row, logits_sample, trajectory.logits[1])
     moments = [optimizer.state[parameter].get("exp_avg_sq") for parameter in parameters]
     for file, tensors in zip(whole, (parameters, moments), strict=False):
         for tensor, target in zip(tensors, shards.mapped(setup, file, writable=True), strict=True):
@@ -81,6 +82,7 @@ def sharded_model(setup: Setup, device: torch.device, recipe: Recipe, seed: int)
         task, setup.model_folder, device, seed, eager_attention=recipe.eager_attention
     )
     variations.split_matmuls(model, recipe.split_matmuls)
+    routing.break_ties(model, recipe.ties)
     options: dict[str, Any] = {
         "mesh": init_device_mesh(device.type, (task.ranks,)),
         "mp_policy": MixedPrecisionPolicy(reduce_dtype=torch.float32),
