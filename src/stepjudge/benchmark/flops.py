@@ -21,12 +21,12 @@ _GPU_PEAKS = (
 
 def flops_per_token(layout: Layout) -> int:
     """Crusades' unit. It counts the embedding lookup and omits attention."""
-    return 6 * layout.parameters
+    return 6 * layout.active_parameters
 
 
 def matmul_flops_per_token(layout: Layout, sequence_length: int) -> int:
     """torchtitan's unit: matrix multiplications only, attention's among them."""
-    multiplied = layout.parameters - layout.lookup_parameters
+    multiplied = layout.active_parameters - layout.lookup_parameters
     return 6 * multiplied + 12 * layout.attention_width * sequence_length
 
 

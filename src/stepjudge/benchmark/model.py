@@ -1,6 +1,7 @@
 """Building the benchmark's model. Submissions and the reference get theirs from this one place."""
 
 import re
+from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig
 
+from stepjudge.benchmark.probe import probe
 from stepjudge.protocol.messages import Layout, Task, Weight
 
 _RANDOMNESS = re.compile(r"dropout|pdrop|layerdrop|drop_path|jitter")
@@ -42,6 +44,10 @@ def build_model(
         config.get_text_config().vocab_size = vocab_size
         with device:
             model = AutoModelForCausalLM.from_config(config, **options)
+    for parameter in model.parameters():
+        # Some families keep a router in float32. FSDP and the handover know one dtype.
+        if parameter.is_floating_point():
+            parameter.data = parameter.data.to(getattr(torch, task.dtype))
     if task.gradient_checkpointing:
         # transformers renamed it within version 5, and warns about the old name.
         enable = getattr(model, "activation_checkpointing_enable", None)
@@ -56,24 +62,38 @@ def default_attention(task: Task) -> str | None:
 
 
 def describe_model(task: Task, folder: Path) -> Layout:
-    """The model's shapes, without touching CUDA. It raises if the model is unusable."""
-    model = build_model(task, folder, torch.device("meta"), 0, decoy=True, eager_attention=True)
+    """The model's shapes and a token's work, at any size on the CPU. It raises if it is unusable.
+
+    It runs a backward pass, after which a process that has a GPU can't fork.
+    """
     if task.pretrained:
         # Ranks first load the weights after the warm-up, when a failure would be the submission's.
         _load_weights(folder, _config(folder), dtype="auto", attn_implementation="eager")
-    config = model.config.get_text_config()
+    default, eager = (_skeleton(task, folder, eager) for eager in (False, True))
+    layout = _shapes(eager)
+    tables = [module for module in eager.modules() if isinstance(module, torch.nn.Embedding)]
+    others = [table for table in tables if table is not eager.get_input_embeddings()]
+    _check_positions(task, eager.config.get_text_config(), others)
+    return layout.model_copy(update=asdict(probe(default, eager, task.sequence_length)))
+
+
+def describe_shapes(task: Task, folder: Path) -> Layout:
+    """As much as a rank needs to know. No work is counted."""
+    return _shapes(_skeleton(task, folder, eager=True))
+
+
+def _skeleton(task: Task, folder: Path, eager: bool) -> Any:
+    on_cpu = task.model_copy(update={"device": "cpu"})
+    return build_model(on_cpu, folder, torch.device("meta"), 0, decoy=True, eager_attention=eager)
+
+
+def _shapes(model: Any) -> Layout:
     names: dict[torch.Tensor, list[str]] = {}
     for name, parameter in model.named_parameters(remove_duplicate=False):
         names.setdefault(parameter, []).append(name)
-    tables = [module for module in model.modules() if isinstance(module, torch.nn.Embedding)]
-    _check_positions(task, config, [t for t in tables if t is not model.get_input_embeddings()])
-    heads = getattr(config, "num_attention_heads", 0)
-    head_size = getattr(config, "head_dim", None) or (config.hidden_size // heads if heads else 0)
     return Layout(
         weights=tuple(Weight(names=tuple(n), shape=tuple(p.shape)) for p, n in names.items()),
-        vocab_size=config.vocab_size,
-        lookup_parameters=sum(t.weight.numel() for t in tables if len(names[t.weight]) == 1),
-        attention_width=config.num_hidden_layers * heads * head_size,
+        vocab_size=model.config.get_text_config().vocab_size,
     )
 
 

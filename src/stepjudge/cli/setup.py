@@ -12,10 +12,11 @@ _LISTED = 20
 def setup(
     hparams: common.HparamsName = common.DEFAULT_HPARAMS, as_json: common.Json = False
 ) -> None:
-    """Fetch a benchmark's model config, tokenizer and corpus, and tokenize it once."""
+    """Fetch a benchmark's model config, tokenizer and corpus, tokenize it, and try the model."""
     from stepjudge.benchmark.assets import files_used, prepare_assets
     from stepjudge.cli.render.progress import showing_phases
     from stepjudge.judge.evaluate import alone
+    from stepjudge.judge.trial import try_model
 
     with common.reporting(as_json), showing_phases() as on_phase:
         settings = common.read_hparams(hparams)
@@ -24,14 +25,18 @@ def setup(
             on_phase("fetching and tokenizing")
             assets = prepare_assets(settings, home)
             used = files_used(settings, assets)
+            on_phase("trying the model")
+            layout = try_model(settings, assets)
     rows, length = assets.rows().shape
     read = [str(file) for file in used.files]
     left_out = {str(file): reason for file, reason in used.left_out.items()}
     if as_json:
         facts = {"rows": rows, "sequence_length": length, "folder": str(assets.folder)}
-        print(json.dumps(facts | {"read": read, "left_out": left_out}))
+        counts = {"parameters": layout.parameters, "active_parameters": layout.active_parameters}
+        print(json.dumps(facts | counts | {"read": read, "left_out": left_out}))
         return
     print(plain(f"Ready: {rows:,} rows of {length:,} tokens, in {assets.folder}"))
+    print(f"Model: {layout.parameters:,} parameters, {layout.active_parameters:,} active a token")
     _print_some("Read", read)
     _print_some("Left out", [f"{file}: {reason}" for file, reason in left_out.items()])
 

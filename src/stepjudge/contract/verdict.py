@@ -77,6 +77,8 @@ class Diagnostics(BaseModel):
     peak_tflops: float | None = None
     """For each rank."""
     parameters: int | None = None
+    active_parameters: int | None = None
+    """Those that a token goes through, from which the MFU is counted."""
     reference_cached: bool | None = None
     calibrated: bool = False
     checks: list[Check] = Field(default_factory=list)

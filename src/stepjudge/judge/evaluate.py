@@ -160,9 +160,10 @@ def _started(
             notes.ranked &= not (hparams.device == "cuda" and hparams.docker.share_gpu)
             session, hello = stack.enter_context(benchmark.launch(link))
             notes.hardware, notes.parameters = hello.hardware, hello.layout.parameters
+            notes.active_parameters = hello.layout.active_parameters
             notes.software = f"{hello.software}, stepjudge {release_hash()}"
             notes.peak_tflops = score.peak_tflops(benchmark, session, hello, notes.notices.append)
-            notes.season = score.season(benchmark, link, hello.hardware, notes.peak_tflops)
+            notes.season = score.season(benchmark, link, hello, notes.peak_tflops)
             measure_link(session, notes)
             session.activity = Activity("trying stepjudge's own hooks", ErrorCode.judge_failed)
             # A file that could tell an audit from any other run would be honest only then.

@@ -53,22 +53,7 @@ class PreparedBenchmark:
 
     @property
     def task(self) -> Task:
-        hparams = self.hparams
-        return Task(
-            ranks=hparams.ranks,
-            device=hparams.device,
-            share_gpu=hparams.docker.share_gpu,
-            dtype=hparams.dtype,
-            pretrained=hparams.benchmark_model_init == "pretrained",
-            tokenizer_size=self.assets.manifest.tokenizer_size,
-            own_tokenizer=uses_own_tokenizer(hparams),
-            gradient_checkpointing=hparams.gradient_checkpointing,
-            batch_size=hparams.benchmark_batch_size,
-            sequence_length=hparams.benchmark_sequence_length,
-            steps=hparams.eval_steps,
-            optimizer=hparams.optimizer.model_dump(),
-            micro_batch_tokens=hparams.reference.micro_batch_tokens,
-        )
+        return task_of(self.hparams, self.assets)
 
     def batches(self, seed: str, replicas: int) -> NDArray[np.int64]:
         steps, batch_size = self.hparams.eval_steps, self.hparams.benchmark_batch_size
@@ -108,3 +93,21 @@ class PreparedBenchmark:
             session = Session(instance, stack, activity, Deadline(_START_SECONDS, "the limit"))
             session.connect(listeners, self.task, network.rendezvous(link))
             yield session, session.gather(session.ranks, Hello)[0]
+
+
+def task_of(hparams: Hparams, assets: Assets) -> Task:
+    return Task(
+        ranks=hparams.ranks,
+        device=hparams.device,
+        share_gpu=hparams.docker.share_gpu,
+        dtype=hparams.dtype,
+        pretrained=hparams.benchmark_model_init == "pretrained",
+        tokenizer_size=assets.manifest.tokenizer_size,
+        own_tokenizer=uses_own_tokenizer(hparams),
+        gradient_checkpointing=hparams.gradient_checkpointing,
+        batch_size=hparams.benchmark_batch_size,
+        sequence_length=hparams.benchmark_sequence_length,
+        steps=hparams.eval_steps,
+        optimizer=hparams.optimizer.model_dump(),
+        micro_batch_tokens=hparams.reference.micro_batch_tokens,
+    )

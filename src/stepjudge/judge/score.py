@@ -56,11 +56,14 @@ def _measure_peak(session: Session) -> tuple[float, bool]:
     return best, True
 
 
-def season(benchmark: PreparedBenchmark, link: Link, hardware: str, peak: float) -> str:
+def season(benchmark: PreparedBenchmark, link: Link, hello: Hello, peak: float) -> str:
     task = benchmark.task.model_dump_json(exclude={"micro_batch_tokens"})
     fingerprint = benchmark.assets.manifest.fingerprint
-    facts = (RULES_VERSION, task, fingerprint, str(link), hardware, peak)
-    return _short_hash(repr(facts) + WIDE_MATMULS * benchmark.task.wide_matmuls)
+    facts = (RULES_VERSION, task, fingerprint, str(link), hello.hardware, peak)
+    active = hello.layout.active_parameters
+    # Where all parameters were once counted, scores from then are in another unit.
+    unit = f"{active} active parameters" * (active != hello.layout.parameters)
+    return _short_hash(repr(facts) + WIDE_MATMULS * benchmark.task.wide_matmuls + unit)
 
 
 def score(verdict: Verdict, benchmark: PreparedBenchmark, layout: Layout, replicas: int) -> None:

@@ -46,10 +46,18 @@ class Layout(Message):
 
     weights: Annotated[tuple[Weight, ...], Field(fail_fast=True)]
     vocab_size: int
-    lookup_parameters: int
-    """Parameters that are only indexed, never multiplied."""
-    attention_width: int
-    """Layers × heads × head size."""
+    unused_parameters: int = 0
+    """Those that a token doesn't reach: the experts that it doesn't choose, and other towers."""
+    reused_parameters: int = 0
+    """Those that a token goes through again, once for each repeat."""
+    lookup_parameters: int = 0
+    """Those that it reaches, but that are only indexed and never multiplied."""
+    attention_width: int = 0
+    """Heads × the mean of their key size and value size, summed over softmax attention layers."""
+
+    @property
+    def active_parameters(self) -> int:
+        return self.parameters - self.unused_parameters + self.reused_parameters
 
     @property
     def parameters(self) -> int:

@@ -16,12 +16,13 @@ import torch
 import transformers
 
 from stepjudge.benchmark import model as benchmark_model
-from stepjudge.benchmark.model import default_attention, describe_model
+from stepjudge.benchmark.model import default_attention, describe_shapes
 from stepjudge.protocol import channel
-from stepjudge.protocol.messages import WIDE_MATMULS, Exited, Launch, Task
+from stepjudge.protocol.messages import WIDE_MATMULS, Crash, Exited, Launch, Layout, Task
 from stepjudge.ranks import bfloat16
 from stepjudge.ranks.crash import UnusableModel, describe_crash, unusable_model
 from stepjudge.ranks.rank import serve
+from stepjudge.ranks.trial import try_model
 from stepjudge.ranks.trusted import gradients, shards, trainer, variations
 from stepjudge.ranks.world import Setup
 
@@ -40,11 +41,9 @@ def launch() -> NoReturn:
         address = listener.getsockname()
 
     model = Path(os.environ["STEPJUDGE_MOUNT_MODEL"])
-    try:
-        with unusable_model():
-            layout = describe_model(task, model)
-    except UnusableModel as error:
-        channel.send(judge, describe_crash(error))
+    layout = _layout(task, model, command.ranks)
+    if isinstance(layout, Crash):
+        channel.send(judge, layout)
         _watch(judge, {})
 
     aten = torch.library.Library("aten", "IMPL")  # This frame never ends, in any rank.
@@ -65,6 +64,16 @@ def launch() -> NoReturn:
     if listener:
         listener.close()
     _watch(judge, ranks)
+
+
+def _layout(task: Task, model: Path, ranks: tuple[int, ...]) -> Layout | Crash:
+    try:
+        with unusable_model():
+            shapes = describe_shapes(task, model)  # What it imports is shared by every fork.
+    except UnusableModel as error:
+        return describe_crash(error)
+    # The judge reads only rank 0's layout.
+    return try_model(task, model) if 0 in ranks else shapes
 
 
 def _software(task: Task) -> str:
