@@ -34,7 +34,7 @@ def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
 
     for _ in range(num_steps):
         batch = next(data_iterator).to(device)
-        for micro in split(batch, model.config.vocab_size):
+        for micro in split(batch, model.config.get_text_config().vocab_size):
             logits = model(micro[:, :-1]).logits
             loss = F.cross_entropy(logits.flatten(0, 1).float(), micro[:, 1:].flatten())
             (loss * len(micro) / len(batch)).backward()

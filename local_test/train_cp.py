@@ -19,6 +19,7 @@ from stepjudge.parallel import (
     Zigzag,
     chunked_head_loss,
     context_parallel,
+    head_weight,
     reduce_gradients,
 )
 
@@ -37,6 +38,7 @@ def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
     batches = [next(data_iterator).to(device) for _ in range(num_steps)]
     zigzag = Zigzag(batches[0].size(1) - 1, groups.cp, device)
     context_parallel(model)
+    head = head_weight(model)
     optimizer = torch.optim.AdamW(
         model.parameters(), lr=1e-4, weight_decay=0.1, betas=(0.9, 0.95), fused=True
     )
@@ -47,13 +49,13 @@ def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
         inputs = zigzag.shard(batch[:, :-1], fill=0)
         labels = zigzag.shard(batch[:, 1:], fill=-100)
         mean = TokenMean(labels, groups)
-        hidden = model.model(inputs, zigzag=zigzag).last_hidden_state
-        mean(chunked_head_loss(hidden, model.lm_head.weight, labels, groups.tp)).backward()
+        hidden = model.base_model(inputs, zigzag=zigzag).last_hidden_state
+        mean(chunked_head_loss(hidden, head, labels, groups.tp)).backward()
         reduce_gradients(model.parameters(), groups)
         if batch is batches[-1]:
             # The loss kept no logits. The last row's hidden states are far less to gather.
             with torch.no_grad():
-                logits = model.lm_head(zigzag.gather(hidden[-1:]))
+                logits = zigzag.gather(hidden[-1:]) @ head.T
         optimizer.step()
         optimizer.zero_grad()
 

@@ -44,7 +44,7 @@ def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
 
     for _ in range(num_steps):
         batch = next(data_iterator).to(device)
-        micro_batches = split(batch, model.config.vocab_size)
+        micro_batches = split(batch, model.config.get_text_config().vocab_size)
         for micro in micro_batches:
             # Gradients add up locally, and are averaged during the last backward pass.
             with nullcontext() if micro is micro_batches[-1] else ddp.no_sync():

@@ -38,8 +38,10 @@ def split(batch, vocab_size):
 
 def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
     mesh = init_device_mesh(device.type, (dist.get_world_size(),))
-    for layer in model.model.layers:
-        fully_shard(layer, mesh=mesh)
+    for layers in model.base_model.children():  # Each family has its own name for the list.
+        if isinstance(layers, torch.nn.ModuleList):
+            for layer in layers:
+                fully_shard(layer, mesh=mesh)
     # The root takes what is left. The embedding and the head stay together, as they may be tied.
     fully_shard(model, mesh=mesh)
     # Sharding replaced the parameters, so the optimizer has to come after it.
@@ -49,7 +51,7 @@ def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
 
     for _ in range(num_steps):
         batch = next(data_iterator).to(device)
-        for micro in split(batch, model.config.vocab_size):
+        for micro in split(batch, model.config.get_text_config().vocab_size):
             logits = model(micro[:, :-1]).logits
             loss = F.cross_entropy(logits.flatten(0, 1).float(), micro[:, 1:].flatten())
             (loss * len(micro) / len(batch)).backward()

@@ -49,27 +49,57 @@ def split(batch, vocab_size):
     return batch.split(max(1, LOGITS_BUDGET // (batch.size(1) * vocab_size)))
 
 
+def other_weights(block, *projections):
+    """What a layer's block holds besides these projections, or None if it lacks one of them."""
+    if all(isinstance(getattr(block, name, None), torch.nn.Linear) for name in projections):
+        return [p for name, p in block.named_parameters() if not name.startswith(projections)]
+    return None
+
+
+def shard_mlp(mlp, mesh):
+    if other_weights(mlp, "gate_proj", "up_proj", "down_proj") != []:
+        return  # Experts, say. Every rank computes all of it.
+    if mlp.up_proj.out_features % mesh.size() == 0:
+        # Marking a block's input as replicated once, rather than in each projection, lets the
+        # projections' input gradients add up locally and share one all-reduce.
+        once = PrepareModuleInput(input_layouts=Replicate(), desired_input_layouts=Replicate())
+        shard(mlp, mesh, once, ["gate_proj", "up_proj"], "down_proj")
+
+
+def shard_attention(attention, mesh):
+    norms = other_weights(attention, "q_proj", "k_proj", "v_proj", "o_proj")
+    # Every rank computes all heads if a weight spans them, as OLMo 2's norms do, if the model
+    # counts on having them all, or if they don't divide.
+    if norms is None or any(norm.shape != (attention.head_dim,) for norm in norms):
+        return
+    if hasattr(attention, "num_heads") or hasattr(attention, "num_attention_heads"):
+        return
+    if attention.k_proj.out_features % (attention.head_dim * mesh.size()) == 0:
+        whole = {"hidden_states": Replicate()}
+        once = PrepareModuleInput(input_kwarg_layouts=whole, desired_input_kwarg_layouts=whole)
+        shard(attention, mesh, once, ["q_proj", "k_proj", "v_proj"], "o_proj")
+        for norm in norms:  # Qwen3's heads share these, and a rank sees only its own heads.
+            norm.register_hook(lambda gradient: summed(gradient.clone(), mesh))
+
+
+def summed(tensor, mesh):
+    dist.all_reduce(tensor, group=mesh.get_group())
+    return tensor
+
+
+def shard(block, mesh, once, columns, rows):
+    plan = {name: ColwiseParallel() for name in columns} | {rows: RowwiseParallel()}
+    # Every rank has the same weights, so each cuts out its own shard and nothing is sent.
+    parallelize_module(block, mesh, plan, src_data_rank=None)
+    parallelize_module(block, mesh, once)
+
+
 def shard_layers(model, mesh):
-    # Marking a block's input as replicated once, rather than in each projection, lets the
-    # projections' input gradients add up locally and share one all-reduce.
-    whole = Replicate()
-    plan = {
-        "mlp": PrepareModuleInput(input_layouts=whole, desired_input_layouts=whole),
-        "mlp.gate_proj": ColwiseParallel(),
-        "mlp.up_proj": ColwiseParallel(),
-        "mlp.down_proj": RowwiseParallel(),
-    }
-    # A head can't be cut in two. If the heads don't divide, every rank computes all of them.
-    if model.config.num_key_value_heads % mesh.size() == 0:
-        plan["self_attn"] = PrepareModuleInput(
-            input_kwarg_layouts={"hidden_states": whole},
-            desired_input_kwarg_layouts={"hidden_states": whole},
-        )
-        plan["self_attn.[qkv]_proj"] = ColwiseParallel()
-        plan["self_attn.o_proj"] = RowwiseParallel()
-    for layer in model.model.layers:
-        # Every rank has the same weights, so each cuts out its own shard and nothing is sent.
-        parallelize_module(layer, mesh, plan, src_data_rank=None)
+    for layer in getattr(model.base_model, "layers", []):
+        shard_attention(getattr(layer, "self_attn", None), mesh)
+        shard_mlp(getattr(layer, "mlp", None), mesh)
+    if not any(isinstance(p, DTensor) for p in model.parameters()):
+        raise ValueError(f"This file can split no layer of this {type(model).__name__}.")
 
 
 def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
@@ -84,7 +114,7 @@ def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
 
     for _ in range(num_steps):
         batch = next(data_iterator).to(device)
-        for micro in split(batch, model.config.vocab_size):
+        for micro in split(batch, model.config.get_text_config().vocab_size):
             logits = model(micro[:, :-1]).logits
             loss = F.cross_entropy(logits.flatten(0, 1).float(), micro[:, 1:].flatten())
             (loss * len(micro) / (len(batch) * replicas.size())).backward()

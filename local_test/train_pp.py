@@ -44,8 +44,8 @@ def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
         compile=on_gpu,  # The norms, the MLP's gate and the loss. The warm-up call pays for it.
     )
     # A stage keeps only a few micro-batches' activations, so it needn't compute them twice.
-    for layer in model.model.layers:
-        layer.gradient_checkpointing = False
+    for module in model.modules():
+        module.gradient_checkpointing = False
     # The model now has only this stage's parameters.
     optimizer = torch.optim.AdamW(
         model.parameters(), lr=1e-4, weight_decay=0.1, betas=(0.9, 0.95), fused=True

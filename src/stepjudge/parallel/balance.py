@@ -2,17 +2,22 @@
 
 from typing import Any
 
+from stepjudge.parallel.anatomy import Anatomy
+
 
 def head_cost(model: Any, length: int) -> float:
-    """The output head's FLOPs, in layers. The embedding is a lookup, and costs none."""
-    config = model.config
-    head_size = (
-        getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    )
-    weights = sum(p.numel() for p in model.model.layers[0].parameters() if p.dim() > 1)
+    """The output head's FLOPs, in average layers. The embedding is a lookup, and costs none."""
+    anatomy, config = Anatomy.of(model, "Pipeline"), model.config
+    weights = 0.0
+    for name, weight in anatomy.layers.named_parameters():
+        if weight.dim() == 3 and ".experts." in name:  # A token meets only some of them.
+            weights += weight[:1].numel() * (getattr(config, "num_experts_per_tok", None) or 1)
+        elif weight.dim() > 1:
+            weights += weight.numel()
     # Two products with half of the row, on average, since attention is causal.
-    attention = config.num_attention_heads * head_size * length
-    return float(model.lm_head.weight.numel() / (weights + attention))
+    heads = getattr(config, "num_attention_heads", 0)
+    width = heads * (getattr(config, "head_dim", None) or 0) or anatomy.table.weight.size(1)
+    return float(anatomy.head.weight.numel() / (weights / len(anatomy.layers) + width * length))
 
 
 def balance(layers: int, head: float, ranks: int, stages_per_rank: int) -> list[int]:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stepjudge.parallel.llama import is_familiar
+from stepjudge.parallel.anatomy import is_familiar
 
 
 @cache

@@ -5,10 +5,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from stepjudge.parallel.llama import require_llama_shape
+from stepjudge.parallel.anatomy import Anatomy, names_in_forward, refusal
 from stepjudge.parallel.zigzag import Zigzag
 
 _NAME = "stepjudge_zigzag"
+_REGISTRY = "ALL_ATTENTION_FUNCTIONS"
 
 
 def context_parallel(model: Any) -> None:
@@ -16,22 +17,36 @@ def context_parallel(model: Any) -> None:
 
     The Zigzag travels with the call, so a checkpointed layer is recomputed with the right one.
     """
-    require_llama_shape(model, "context_parallel", "self_attn")
-    # The registry that the model's own code reads. It gets a function that has no state.
-    source = inspect.getmodule(type(model.model.layers[0].self_attn).forward)
-    registry = getattr(source, "ALL_ATTENTION_FUNCTIONS", None)
-    if registry is None:
-        raise ValueError(f"The attention of {type(model).__name__} can't be replaced.")
-    registry.register(_NAME, _attend)
+    anatomy = Anatomy.of(model, "context_parallel")
+    for attention in _attentions(anatomy):
+        # The registry that the model's own code reads. It gets a function that has no state.
+        getattr(inspect.getmodule(type(attention).forward), _REGISTRY).register(_NAME, _attend)
     model.config._attn_implementation = _NAME
     if not is_context_parallel(model):
-        model.model.register_forward_pre_hook(_add_positions, with_kwargs=True)
-        model.model.takes_zigzag = True
+        anatomy.body.register_forward_pre_hook(_add_positions, with_kwargs=True)
+        anatomy.body.takes_zigzag = True
 
 
 def is_context_parallel(model: Any) -> bool:
     """The config can't tell, since several models may share one."""
-    return hasattr(model.model, "takes_zigzag")
+    return hasattr(model.base_model, "takes_zigzag")
+
+
+def _attentions(anatomy: Anatomy) -> list[nn.Module]:
+    """Tokens may meet only in an attention that can be replaced, and that holds for every layer."""
+    found = []
+    for number, layer in enumerate(anatomy.layers):
+        modules = list(layer.modules())
+        own = [module for module in modules if _is_replaceable(type(module))]
+        if not own or any(isinstance(module, nn.Conv1d) for module in modules):
+            reason = f"layer {number} mixes tokens by other means than standard attention"
+            raise refusal("context_parallel", anatomy.model, reason)
+        found += own
+    return found
+
+
+def _is_replaceable(kind: type[nn.Module]) -> bool:
+    return _REGISTRY in names_in_forward(kind)
 
 
 def _add_positions(body: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
@@ -62,14 +77,17 @@ def _attend(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    attention_mask: None,
+    attention_mask: Tensor | None,
     *,
-    zigzag: Zigzag,
+    zigzag: Zigzag | None = None,
     scaling: float | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    for name in ("dropout", "softcap", "s_aux"):
-        if isinstance(option := options.get(name), Tensor) or option:
+    if zigzag is None:
+        raise refusal("context_parallel", module, "its model doesn't pass arguments on to it")
+    for name, option in (options | {"a mask of its own": attention_mask}).items():
+        unknown = isinstance(option, Tensor) and name not in ("position_ids", "cache_position")
+        if unknown or (name in ("dropout", "softcap") and option):
             raise ValueError(f"context_parallel has no attention with {name}.")
     window = options["sliding_window"] if "sliding_window" in options else _window(module, zigzag)
     output = zigzag.attention(query, key, value, scale=scaling, window=window)

@@ -11,6 +11,7 @@ from torch.distributed.pipelining import PipelineStage
 from torch.distributed.tensor import DTensor, Shard
 
 from stepjudge.parallel import schedules
+from stepjudge.parallel.anatomy import Anatomy
 from stepjudge.parallel.balance import balance, head_cost
 from stepjudge.parallel.compiled import compile_pointwise
 from stepjudge.parallel.context import context_parallel, is_context_parallel
@@ -19,9 +20,9 @@ from stepjudge.parallel.deferred import Waiting, defer_weight_gradients, take
 from stepjudge.parallel.gradients import local_gradient
 from stepjudge.parallel.groups import ProcessGroups, all_reduce, require_count
 from stepjudge.parallel.head import align_head
-from stepjudge.parallel.llama import is_tied
+from stepjudge.parallel.logits import is_head_alone, logits_of
 from stepjudge.parallel.reduction import TokenMean, reduce_gradients
-from stepjudge.parallel.stages import cut, require_splittable
+from stepjudge.parallel.stages import cut, splittable
 from stepjudge.parallel.zigzag import Zigzag
 
 
@@ -54,17 +55,20 @@ class Pipeline:
         layers_per_stage: Sequence[int] | None = None,
         compile: bool = False,
     ) -> None:
-        require_splittable(model)
-        _check(model, groups, shape, micro_batch_tokens)
+        self._anatomy = anatomy = splittable(model)
+        _check(anatomy, groups, shape, micro_batch_tokens)
         rows, length = self._shape = tuple(shape)
         rank, ranks = groups.pp.rank(), groups.pp.size()
         per_rank = schedules.count_stages_per_rank(schedule, stages_per_rank)
-        self.layers_per_stage = _layers_per_stage(model, length, ranks, per_rank, layers_per_stage)
+        self.layers_per_stage = _layers_per_stage(
+            anatomy, length, ranks, per_rank, layers_per_stage
+        )
         """For every stage, on whichever rank. Stage s is on rank s % pp."""
 
         self._model, self._groups, self._compile = model, groups, compile
-        self._first, self._last, self._tied = rank == 0, rank == ranks - 1, is_tied(model)
-        self._device, dtype = model.lm_head.weight.device, model.lm_head.weight.dtype
+        self._first, self._last, self._tied = rank == 0, rank == ranks - 1, anatomy.is_tied()
+        self._device, dtype = anatomy.head.weight.device, anatomy.head.weight.dtype
+        width, self._head_alone = anatomy.table.weight.size(1), is_head_alone(anatomy)
         self._zigzag = Zigzag(length, groups.cp, self._device)
         self._mean: TokenMean | None = None
         self._last_row: Tensor | None = None
@@ -72,16 +76,16 @@ class Pipeline:
             context_parallel(model)
         own = range(rank, ranks * per_rank, ranks)
         options = {"zigzag": self._zigzag} if is_context_parallel(model) else {}
-        self._stages = cut(model, self.layers_per_stage, own, options)
+        self._stages = cut(anatomy, self.layers_per_stage, own, options)
 
         if compile:
             compile_pointwise(model)
-        plain_head = "forward" not in vars(model.lm_head)  # The caller may have replaced it.
+        plain_head = "forward" not in vars(anatomy.head)  # The caller may have replaced it.
         waiting: Waiting | None = None
         if schedule.startswith("zero_bubble"):
             defer_weight_gradients(model.modules(), waiting := [])
         if plain_head:
-            align_head(model.lm_head, waiting)
+            align_head(anatomy.head, waiting)
 
         tokens = self._zigzag.positions.size(1)
         wanted = rows * tokens / micro_batch_tokens
@@ -89,7 +93,7 @@ class Pipeline:
         """How many a step has."""
 
         # Stating the shapes spares the stages a trial pass to find them out.
-        size = (rows // self.micro_batches, tokens, model.config.hidden_size)
+        size = (rows // self.micro_batches, tokens, width)
         hidden = torch.empty(size, dtype=dtype, device="meta", requires_grad=True)
         index = torch.empty(1, dtype=torch.int64, device="meta")
         runners = [
@@ -130,7 +134,7 @@ class Pipeline:
         reduce_gradients(self._model.parameters(), self._groups)
         if self._tied and self._groups.embedding is not None:
             # Each end of the pipeline has seen only its own use of the weight.
-            end = self._model.model.embed_tokens if self._first else self._model.lm_head
+            end = self._anatomy.table if self._first else self._anatomy.head
             if end.weight.requires_grad:
                 all_reduce(local_gradient(end.weight), self._groups.embedding)
 
@@ -145,7 +149,7 @@ class Pipeline:
 
     def _run_from(self, inputs: Tensor, labels: Tensor) -> None:
         """The embedding's gradient is as large as its table, so it is made once for all rows."""
-        embedded = self._model.model.embed_tokens(inputs)
+        embedded = self._anatomy.table(inputs)
         pieces = [piece.requires_grad_() for piece in embedded.detach().chunk(self.micro_batches)]
         self._stages[0].embedded = pieces
         self._schedule.step(torch.arange(self.micro_batches), target=labels, return_outputs=False)
@@ -157,7 +161,8 @@ class Pipeline:
         """The head runs here, since the schedule would keep a stage's output until its backward."""
         assert self._mean is not None
         self._last_row = None
-        logits = self._model.lm_head(hidden)
+        anatomy = self._anatomy
+        logits = anatomy.head(hidden) if self._head_alone else logits_of(anatomy, hidden)
         self._last_row = logits[-1:].detach()
         tp = self._groups.tp
         return self._mean(vocab_parallel_cross_entropy(logits, labels, tp, compile=self._compile))
@@ -167,29 +172,29 @@ class Pipeline:
             row = self._zigzag.gather(row)
         if self._groups.tp.size() == 1:
             return row
-        whole = torch.empty(*row.shape[:2], len(self._model.lm_head.weight), device="meta")
+        whole = torch.empty(*row.shape[:2], len(self._anatomy.head.weight), device="meta")
         mesh = self._groups.mesh["tp"]
         return DTensor.from_local(row, mesh, [Shard(2)], shape=whole.shape, stride=whole.stride())
 
 
 def _check(
-    model: Any, groups: ProcessGroups, shape: Sequence[int], micro_batch_tokens: int
+    anatomy: Anatomy, groups: ProcessGroups, shape: Sequence[int], micro_batch_tokens: int
 ) -> None:
     if len(shape) != 2 or min(shape) < 1:
         raise ValueError(f"shape must be the inputs' [rows, length], not {list(shape)}.")
     require_count("micro_batch_tokens", micro_batch_tokens)
     if groups.ep.size() > 1:
         raise ValueError("Pipeline takes no ep_size above 1: train as train_ep.py does.")
-    if groups.tp.size() > 1 and not isinstance(model.lm_head.weight, DTensor):
+    if groups.tp.size() > 1 and not isinstance(anatomy.head.weight, DTensor):
         raise ValueError("tp_size is above 1, so call tensor_parallel(model, groups) first.")
 
 
 def _layers_per_stage(
-    model: Any, length: int, ranks: int, per_rank: int, given: Sequence[int] | None
+    anatomy: Anatomy, length: int, ranks: int, per_rank: int, given: Sequence[int] | None
 ) -> tuple[int, ...]:
-    layers, stages = len(model.model.layers), ranks * per_rank
+    layers, stages = len(anatomy.layers), ranks * per_rank
     if given is None:
-        return tuple(balance(layers, head_cost(model, length), ranks, per_rank))
+        return tuple(balance(layers, head_cost(anatomy.model, length), ranks, per_rank))
     if len(given) != stages or sum(given) != layers or 0 in given[:-1] or min(given) < 0:
         raise ValueError(
             f"layers_per_stage must be {stages} counts that add up to {layers}, "

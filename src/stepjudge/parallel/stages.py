@@ -5,43 +5,31 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from stepjudge.parallel.llama import is_familiar, require_llama_shape
+from stepjudge.parallel.anatomy import Anatomy, is_familiar, refusal
+from stepjudge.parallel.chain import Elsewhere, Ends, find_ends
+from stepjudge.parallel.logits import require_only_a_head
 from stepjudge.parallel.torch_internals import shallow_copy
-
-# The model applies these outside its modules, so every stage would repeat them, or none do them.
-_BETWEEN_MODULES = (
-    "embedding_multiplier",
-    "final_logit_softcapping",
-    "logit_scale",
-    "logits_scaling",
-)
-
-
-class Elsewhere(nn.Module):
-    """Stands in for a module of another stage, so that the rest keep their names."""
-
-    def __init__(self, module: nn.Module) -> None:
-        super().__init__()
-        # Early in transformers 5, a model asks each layer which mask it wants.
-        self.attention_type = getattr(module, "attention_type", None)
-
-    def forward(self, hidden: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return hidden
 
 
 class Stage(nn.Module):
     """Some layers, from hidden states to hidden states. The last stage has the final norm too."""
 
-    def __init__(self, body: Any, layers: range, last: bool, options: dict[str, Any]) -> None:
+    def __init__(
+        self, anatomy: Anatomy, layers: range, absent: Sequence[str], options: dict[str, Any]
+    ) -> None:
         super().__init__()
+        body = anatomy.body
         self.body = shallow_copy(body)
-        self.body.embed_tokens = Elsewhere(body.embed_tokens)
-        self.body.layers = _only(body.layers, set(layers))
-        if not last:
-            self.body.norm = Elsewhere(body.norm)
+        _replace(self.body, [anatomy.table_name, *absent])
+        own = _only(anatomy.layers, set(layers))
+        # The model may scale its input or add positions, which only the first stage must do. So a
+        # later stage's input goes in as the output of the layer before its first.
+        self._arrived = arrived = list[Tensor]()
+        if layers.start:
+            own[layers.start - 1] = Elsewhere(own[layers.start - 1], lambda *_, **__: arrived[0])
+        setattr(self.body, anatomy.layers_name, own)
         # transformers makes no mask for an attention that it doesn't know. Before it makes one, it
         # looks for packed rows, and waits for the GPU's answer. The layers keep the real config.
         self._config, self._maskless = body.config, copy.copy(body.config)
@@ -55,7 +43,11 @@ class Stage(nn.Module):
         hidden = self.embedded[int(given)] if self.embedded else given
         plain = is_familiar(self.body) and _needs_no_mask(self._config, hidden.size(1))
         self.body.config = self._maskless if plain else self._config
+        self._arrived.append(hidden)
         output: Tensor = self.body(inputs_embeds=hidden, **self._options).last_hidden_state
+        self._arrived.clear()
+        if output.dtype != hidden.dtype:
+            raise refusal("Pipeline", self.body, f"its layers pass on {output.dtype}")
         return output
 
 
@@ -71,50 +63,40 @@ def _without_positions(attention: Any, args: Any, kwargs: dict[str, Any]) -> tup
     return args, {name: value for name, value in kwargs.items() if name != "position_ids"}
 
 
-def require_splittable(model: Any) -> None:
-    require_llama_shape(model, "Pipeline")
+def splittable(model: Any) -> Anatomy:
     if any(isinstance(module, Elsewhere) for module in model.modules()):
         raise ValueError("This model has already been cut into stages. Make one Pipeline of it.")
-    for name in _BETWEEN_MODULES:
-        if getattr(model.config, name, None) not in (None, 1):
-            raise ValueError(f"Pipeline can't split a model that has {name}.")
+    anatomy = Anatomy.of(model, "Pipeline")
+    require_only_a_head(anatomy, "Pipeline")
+    return anatomy
 
 
 def cut(
-    model: Any, counts: Sequence[int], own: Sequence[int], options: dict[str, Any]
+    anatomy: Anatomy, counts: Sequence[int], own: Sequence[int], options: dict[str, Any]
 ) -> list[Stage]:
-    """Make the stages in `own`, and drop all that the others have from `model`, which frees it."""
-    body, last = model.model, len(counts) - 1
+    """Make the stages in `own`, and drop all that the others have from the model, to free it."""
+    body, last = anatomy.body, len(counts) - 1
     spans = [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
-    if last > 0:
-        _require_nothing_between_layers(model)
-    stages = [Stage(body, spans[index], index == last, options) for index in own]
-    body.layers = _only(body.layers, {layer for index in own for layer in spans[index]})
-    if 0 not in own:
-        body.embed_tokens = Elsewhere(body.embed_tokens)
+    ends = Ends((), ()) if last == 0 and is_familiar(body) else find_ends(anatomy)
+
+    def absent(stages: Sequence[int]) -> tuple[str, ...]:
+        return ends.first * (0 not in stages) + ends.last * (last not in stages)
+
+    stages = [Stage(anatomy, spans[index], absent([index]), options) for index in own]
+    kept = {layer for index in own for layer in spans[index]}
+    setattr(body, anatomy.layers_name, _only(anatomy.layers, kept))
+    _replace(body, absent(own))
     if last not in own:
-        body.norm, model.lm_head = Elsewhere(body.norm), Elsewhere(model.lm_head)
+        _replace(anatomy.model, [anatomy.head_name])
     for name, module in body.named_modules():
         if name.endswith(".self_attn") and is_familiar(module):
             module.register_forward_pre_hook(_without_positions, with_kwargs=True)
     return stages
 
 
-@torch.no_grad()
-def _require_nothing_between_layers(model: Any) -> None:
-    """Whatever a stage without layers does to its input, every stage would do again."""
-    like = model.lm_head.weight
-    hidden = torch.arange(2 * model.config.hidden_size, device=like.device).to(like.dtype)
-    hidden, empty = hidden.view(1, 2, -1), Stage(model.model, range(0), False, {}).body
-    for name, child in list(empty.named_children()):
-        if name.startswith("rotary"):  # A file may have made it remember its first answer.
-            setattr(empty, name, Elsewhere(child))
-    output = empty.forward(inputs_embeds=hidden.clone(), use_cache=False).last_hidden_state
-    if not torch.equal(output, hidden):
-        raise ValueError(
-            f"Pipeline can't split a {type(model).__name__}: "
-            "it changes the hidden states outside its layers."
-        )
+def _replace(parent: nn.Module, names: Sequence[str]) -> None:
+    for name in set(names):
+        setattr(parent, name, Elsewhere(getattr(parent, name)))
 
 
 def _only(layers: nn.ModuleList, kept: set[int]) -> nn.ModuleList:

@@ -95,7 +95,7 @@ class Zigzag:
             self._check("attention", tensor, 2, whole_batch=True)
         if window is not None:
             require_count("window", window)
-        key, value = self._past(torch.cat([key, value], 1), 2).chunk(2, 1)
+        key, value = self._past(torch.cat([key, value], 3), 2).tensor_split([key.size(3)], 3)
         masks = [self._mask(end, window) for end in self._chunk_ends]
         if not isinstance(masks[-1], CausalBias) and key.size(1) != query.size(1):
             # CUDA's kernel for a mask takes no shared heads, and its fallback holds every score.
