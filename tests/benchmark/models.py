@@ -20,3 +20,18 @@ def save_pretrained(folder, config):
     model.save_pretrained(folder)
     shutil.copytree(ROOT / "tokenizers" / "english-2k", folder, dirs_exist_ok=True)
     return model
+
+
+def counted_flops(task, folder):
+    """A token's FLOPs by torch's own counter, in a real forward and backward pass."""
+    import torch
+    from torch.utils.flop_counter import FlopCounterMode
+
+    from stepjudge.benchmark.model import build_model
+
+    model = build_model(task, folder, torch.device("cpu"), 0, eager_attention=True)
+    model.set_experts_implementation("eager")  # The counter doesn't know grouped products.
+    tokens = torch.randint(task.tokenizer_size, (1, task.sequence_length))
+    with FlopCounterMode(display=False) as counter:
+        model(input_ids=tokens).logits.sum().backward()
+    return counter.get_total_flops() / tokens.numel()

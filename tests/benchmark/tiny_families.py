@@ -2,6 +2,10 @@
 
 from transformers import AutoConfig, PreTrainedConfig
 
+from tests.support import hparams
+
+BEST_KNOWN = """llama mistral qwen2 qwen3 gemma2 gemma3_text phi3 gpt2 gpt_neox olmo2 mixtral
+    qwen3_moe deepseek_v3""".split()
 WIDTH, HEADS, HEAD, LAYERS = 64, 4, 16, 4
 _KEYS_OF_A_SIZE = {
     WIDTH: """hidden_size d_model n_embd emb_dim embedding_dim embedding_size word_embed_proj_dim
@@ -42,6 +46,19 @@ _DEPTHS = """num_hidden_layers n_layer n_layers num_layers decoder_layers encode
 _SPECIAL = {}
 
 
+def tiny_benchmark(family, dtype="float32"):
+    benchmark = hparams(
+        dtype=dtype,
+        benchmark_batch_size=4,
+        benchmark_sequence_length=32,
+        benchmark_data_samples=50,
+        eval_timeout=120,
+        docker={"num_gpus": 2},
+        mfu={"cpu_peak_tflops": 0.05},
+    )
+    return benchmark.model_copy(update={"benchmark_model_config": tiny_config(family)})
+
+
 def tiny_config(family):
     return _shrunk(AutoConfig.for_model(family))
 
@@ -63,6 +80,8 @@ def _shrunk(config):
             tiny[key] = min(value, _SIZES[key]) if _SIZES[key] <= HEADS else _SIZES[key]
         elif key == "is_decoder":
             tiny[key] = True
+    if "head_dim" in tiny and values["head_dim"] == values.get("qk_rope_head_dim"):
+        tiny["head_dim"] = tiny["qk_rope_head_dim"]
     return tiny | _SPECIAL.get(config.model_type, {})
 
 
