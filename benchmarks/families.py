@@ -3,8 +3,8 @@
     python benchmarks/families.py LOG [FAMILY ...]
 
 Each model is tried as `stepjudge setup` tries it. Unless it is refused there, an honest file is
-judged on it, on two ranks in real sandboxes. Each result is a line of LOG, and what is there already
-is not run again. Run it as root, so that the sandboxes needn't import torch again and again.
+judged on it, on two ranks in real sandboxes. Each result is a line of LOG, and what is there
+already is not run again. Run it as root, so that the sandboxes import torch only once.
 """
 
 import argparse
@@ -12,15 +12,19 @@ import gc
 import json
 import multiprocessing
 import os
+import sys
 import warnings
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 from pathlib import Path
 
 import torch
 import transformers
 from harness import ROOT, Targets, fresh_home
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+sys.path.insert(0, str(ROOT))
 
 from stepjudge import paths
 from stepjudge.benchmark.assets import prepare_assets
@@ -63,7 +67,7 @@ def in_a_fork(family, dtype):
 def sweep(log, families):
     log.touch()
     results = {(r["family"], r["dtype"]): r for r in map(json.loads, log.read_text().splitlines())}
-    for case in ((family, dtype) for family in families for dtype in DTYPES):
+    for case in sorted(product(families, DTYPES), key=lambda c: (c[0] not in BEST_KNOWN, c[1])):
         if case not in results:
             results[case] = dict(zip(("family", "dtype"), case, strict=True)) | in_a_fork(*case)
             with log.open("a") as file:

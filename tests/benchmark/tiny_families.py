@@ -1,11 +1,24 @@
-"""A tiny config for any causal LM of the installed transformers, made from the family's defaults."""
+"""A tiny config for any causal LM of the installed transformers, made from its defaults."""
 
 from transformers import AutoConfig, PreTrainedConfig
 
 from tests.support import hparams
 
-BEST_KNOWN = """llama mistral qwen2 qwen3 gemma2 gemma3_text phi3 gpt2 gpt_neox olmo2 mixtral
-    qwen3_moe deepseek_v3""".split()
+BEST_KNOWN = [
+    "llama",
+    "mistral",
+    "qwen2",
+    "qwen3",
+    "gemma2",
+    "gemma3_text",
+    "phi3",
+    "gpt2",
+    "gpt_neox",
+    "olmo2",
+    "mixtral",
+    "qwen3_moe",
+    "deepseek_v3",
+]
 WIDTH, HEADS, HEAD, LAYERS = 64, 4, 16, 4
 _KEYS_OF_A_SIZE = {
     WIDTH: """hidden_size d_model n_embd emb_dim embedding_dim embedding_size word_embed_proj_dim
@@ -41,9 +54,62 @@ _KEYS_OF_A_SIZE = {
     2048: "vocab_size decoder_vocab_size unpadded_vocab_size vocab_size_per_layer_input",
 }
 _SIZES = {key: size for size, keys in _KEYS_OF_A_SIZE.items() for key in keys.split()}
-_DEPTHS = """num_hidden_layers n_layer n_layers num_layers decoder_layers encoder_layers num_blocks
-    num_decoder_layers num_encoder_layers""".split()
-_SPECIAL = {}
+_DEPTHS = [
+    "num_hidden_layers",
+    "n_layer",
+    "n_layers",
+    "num_layers",
+    "decoder_layers",
+    "encoder_layers",
+    "num_blocks",
+    "num_decoder_layers",
+    "num_encoder_layers",
+]
+_ROPE = {"rope_type": "default", "rope_theta": 10000.0}
+_MIXED = ["linear_attention", "full_attention"]
+_GEMMA4 = {"per_layer_config": {"3": {"head_dim": 2 * HEAD}}}
+_SPECIAL = {
+    "bamba": {"attn_layer_indices": [1]},
+    "cohere_compass_text": {"rope_parameters": {"full_attention": _ROPE}},
+    "dbrx": {
+        "attn_config": {"kv_n_heads": HEADS, "rope_theta": 10000.0, "clip_qkv": 8.0},
+        "ffn_config": {"hidden_size": WIDTH, "ffn_hidden_size": WIDTH, "moe_num_experts": 4},
+    },
+    "deepseek_v2": {"num_experts_per_tok": 2},
+    "dory": {"n_input_layers": 1, "n_output_layers": 1},
+    "dots1": {"n_routed_experts": 8, "n_shared_experts": 1, "num_experts_per_tok": 2},
+    "dots3_note_text": {"per_layer_config": {}, "head_dim": HEAD},
+    "gemma3n_text": {"num_kv_shared_layers": 0, "intermediate_size": 2 * WIDTH},
+    "gemma4_text": _GEMMA4,
+    "gemma4_unified_text": _GEMMA4,
+    "granitemoehybrid": {"layer_types": _MIXED},
+    "hunyuan_v1_dense": {"head_dim": HEAD},
+    "hunyuan_v1_moe": {"head_dim": HEAD, "num_experts": 8, "moe_topk": 2},
+    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
+    "kolibri1_1": {"index_num_heads": 1},
+    "laguna": {"num_attention_heads_per_layer": [HEADS, 2 * HEADS] * 2},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
+    "mamba2": {"num_heads": 8},
+    "mimo_v2_flash": {"num_key_value_heads": 2, "head_dim": 24},
+    "ministral": {"head_dim": HEAD},
+    "nemotron": {"num_key_value_heads": HEADS},
+    "qwen4_exp_text": {
+        "indexer_n_heads": HEADS,
+        "indexer_kv_heads": 1,
+        "indexer_head_dim": HEAD,
+        "indexer_budget": 16,
+        "indexer_compress_ratio": 4,
+    },
+    "recurrent_gemma": {"num_hidden_layers": 3},
+    "reformer": {
+        "axial_pos_embds": False,
+        "attn_layers": ["local", "local"],
+        "local_attn_chunk_length": WIDTH,
+    },
+    "xlm": {"causal": True},
+    "zamba": {"layers_block_type": ["linear_attention", "hybrid"] * 2},
+}
+"""What a family's defaults leave open, or what the sizes above don't fit."""
 
 
 def tiny_benchmark(family, dtype="float32"):
@@ -78,6 +144,8 @@ def _shrunk(config):
             tiny[key] = layers
         elif type(value) is int and key in _SIZES and value > 0:
             tiny[key] = min(value, _SIZES[key]) if _SIZES[key] <= HEADS else _SIZES[key]
+        elif key == "pad_token_id" and value:
+            tiny[key] = 0
         elif key == "is_decoder":
             tiny[key] = True
     if "head_dim" in tiny and values["head_dim"] == values.get("qk_rope_head_dim"):

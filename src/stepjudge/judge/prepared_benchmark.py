@@ -1,13 +1,15 @@
 """A benchmark made ready on this host: its assets, and a way to start ranks for it."""
 
+import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import ValidationError
 
 from stepjudge import paths
 from stepjudge.benchmark.assets import Assets, prepare_assets, uses_own_tokenizer
@@ -18,7 +20,7 @@ from stepjudge.hparams.link import Link
 from stepjudge.hparams.settings import Hparams
 from stepjudge.judge.blame import Activity
 from stepjudge.judge.session import Deadline, Session, listening
-from stepjudge.protocol.messages import Hello, Task
+from stepjudge.protocol.messages import Hello, Task, Trial
 from stepjudge.sandbox import network
 from stepjudge.sandbox.base import Sandbox, Spec
 from stepjudge.sandbox.choose import choose_sandbox
@@ -91,8 +93,25 @@ class PreparedBenchmark:
             stack.callback(instance.destroy)
             activity = Activity("while starting", self.sandbox.failure_code)
             session = Session(instance, stack, activity, Deadline(_START_SECONDS, "the limit"))
-            session.connect(listeners, self.task, network.rendezvous(link))
-            yield session, session.gather(session.ranks, Hello)[0]
+            earlier = self._earlier_trial()
+            session.connect(listeners, self.task, network.rendezvous(link), earlier)
+            hello = session.gather(session.ranks, Hello)[0]
+            if (trial := Trial(software=hello.software, layout=hello.layout)) != earlier:
+                with suppress(OSError):  # A full disk only costs the next start another trial.
+                    paths.write_atomically(self._trial_file, trial.model_dump_json().encode())
+            yield session, hello
+
+    def _earlier_trial(self) -> Trial | None:
+        try:
+            return Trial.model_validate_json(self._trial_file.read_bytes())
+        except (OSError, ValidationError):
+            return None
+
+    @property
+    def _trial_file(self) -> Path:
+        """It lies among the assets, which are made anew whenever the model's files change."""
+        name = hashlib.sha256(self.task.model_dump_json().encode()).hexdigest()[:16]
+        return self.assets.folder / f"trial-{name}.json"
 
 
 def task_of(hparams: Hparams, assets: Assets) -> Task:

@@ -15,7 +15,7 @@ from stepjudge.contract.text import plain
 from stepjudge.judge.blame import Activity
 from stepjudge.judge.stopping import stop_if_asked
 from stepjudge.protocol import channel
-from stepjudge.protocol.messages import Crash, Exited, Launch, Message, Reply, Task
+from stepjudge.protocol.messages import Crash, Exited, Launch, Message, Reply, Task, Trial
 from stepjudge.sandbox.base import SandboxInstance
 
 R = TypeVar("R", bound=Message)
@@ -77,7 +77,11 @@ class Session:
         return range(len(self._ranks))
 
     def connect(
-        self, listeners: Sequence[socket.socket], task: Task, rendezvous: tuple[str, int]
+        self,
+        listeners: Sequence[socket.socket],
+        task: Task,
+        rendezvous: tuple[str, int],
+        trial: Trial | None,
     ) -> None:
         """There is one launcher for all ranks, or one for each. It gets a socket for each rank."""
         launchers = [self._accept(listener) for listener in listeners]
@@ -89,7 +93,7 @@ class Session:
                     near, far = socket.socketpair()
                     self._ranks.append(self._watch(near, rank))
                     descriptors.append(theirs.enter_context(far).fileno())
-                command = Launch(task=task, ranks=ranks, rendezvous=rendezvous)
+                command = Launch(task=task, ranks=ranks, rendezvous=rendezvous, trial=trial)
                 self._send(launcher, None, (command, descriptors))
 
     def ask_all(self, command: Message, kind: type[R], descriptors: Sequence[int] = ()) -> list[R]:

@@ -129,6 +129,13 @@ class Task(Message):
         return (self.device, self.dtype) == ("cpu", "bfloat16")
 
 
+class Trial(Message):
+    """What a trial of the benchmark's model found, and with which software."""
+
+    software: str
+    layout: Layout
+
+
 class Launch(Message):
     """The first command, to a launcher. It comes with one socket for each of its ranks."""
 
@@ -137,6 +144,8 @@ class Launch(Message):
     ranks: tuple[int, ...]
     rendezvous: tuple[str, int]
     """Where rank 0 listens. With all ranks in one sandbox, the port can be 0."""
+    trial: Trial | None = None
+    """An earlier one. It needn't be repeated while the software is the same."""
 
 
 class MeasurePeak(Message):

@@ -15,6 +15,7 @@ from typing import NoReturn
 import torch
 import transformers
 
+from stepjudge.benchmark import hollow, probe, work
 from stepjudge.benchmark import model as benchmark_model
 from stepjudge.benchmark.model import default_attention, describe_shapes
 from stepjudge.protocol import channel
@@ -41,7 +42,8 @@ def launch() -> NoReturn:
         address = listener.getsockname()
 
     model = Path(os.environ["STEPJUDGE_MOUNT_MODEL"])
-    layout = _layout(task, model, command.ranks)
+    software = _software(task)
+    layout = _layout(command, model, software)
     if isinstance(layout, Crash):
         channel.send(judge, layout)
         _watch(judge, {})
@@ -49,7 +51,7 @@ def launch() -> NoReturn:
     aten = torch.library.Library("aten", "IMPL")  # This frame never ends, in any rank.
     if task.wide_matmuls:
         bfloat16.widen_matmuls(aten)
-    setup = Setup(task, layout, model, _software(task), command.ranks, address, listener)
+    setup = Setup(task, layout, model, software, command.ranks, address, listener)
     gc.freeze()
     gc.enable()
     ranks = {}
@@ -66,20 +68,23 @@ def launch() -> NoReturn:
     _watch(judge, ranks)
 
 
-def _layout(task: Task, model: Path, ranks: tuple[int, ...]) -> Layout | Crash:
+def _layout(command: Launch, model: Path, software: str) -> Layout | Crash:
     try:
         with unusable_model():
-            shapes = describe_shapes(task, model)  # What it imports is shared by every fork.
+            shapes = describe_shapes(command.task, model)  # Every fork shares what it imports.
     except UnusableModel as error:
         return describe_crash(error)
+    if command.trial and command.trial.software == software:
+        return command.trial.layout
     # The judge reads only rank 0's layout.
-    return try_model(task, model) if 0 in ranks else shapes
+    return try_model(command.task, model) if 0 in command.ranks else shapes
 
 
 def _software(task: Task) -> str:
-    """Whatever a cached reference depends on, this package's own code included."""
+    """Whatever a cached reference or trial depends on, this package's own code included."""
     code = hashlib.sha256()
-    for module in (benchmark_model, bfloat16, gradients, shards, trainer, variations):
+    trial = (benchmark_model, hollow, probe, work)
+    for module in (*trial, bfloat16, gradients, shards, trainer, variations):
         code.update(inspect.getsource(module).encode())
     return (
         f"python {sys.version_info.major}.{sys.version_info.minor}, torch {torch.__version__}, "
