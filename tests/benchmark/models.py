@@ -2,10 +2,40 @@
 
 import shutil
 
+from stepjudge.protocol.messages import Task
 from tests.support import ROOT, settings
 
 QWEN = settings()["benchmark_model_config"]
 GPT2 = {"model_type": "gpt2", "n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 32}
+MIXTRAL = QWEN | {"model_type": "mixtral", "num_local_experts": 32, "num_experts_per_tok": 2}
+DEEPSEEK = QWEN | {
+    "model_type": "deepseek_v3",
+    "q_lora_rank": 16,
+    "kv_lora_rank": 16,
+    "qk_rope_head_dim": 8,
+    "qk_nope_head_dim": 16,
+    "v_head_dim": 16,
+    "moe_intermediate_size": 32,
+    "n_routed_experts": 4,
+    "n_group": 1,
+    "topk_group": 1,
+    "num_experts_per_tok": 2,
+    "first_k_dense_replace": 1,
+}
+TASK = Task(
+    ranks=1,
+    device="cpu",
+    dtype="float32",
+    pretrained=False,
+    tokenizer_size=2048,
+    own_tokenizer=False,
+    gradient_checkpointing=False,
+    batch_size=2,
+    sequence_length=16,
+    steps=3,
+    optimizer={},
+    micro_batch_tokens=2048,
+)
 
 
 def save_pretrained(folder, config):

@@ -7,23 +7,8 @@ from safetensors import SafetensorError
 
 from stepjudge.benchmark.flops import flops_per_token, matmul_flops_per_token
 from stepjudge.benchmark.model import build_model, describe_model
-from stepjudge.protocol.messages import Task
-from tests.benchmark.models import GPT2, QWEN, save_pretrained
+from tests.benchmark.models import GPT2, QWEN, TASK, save_pretrained
 
-TASK = Task(
-    ranks=1,
-    device="cpu",
-    dtype="float32",
-    pretrained=False,
-    tokenizer_size=2048,
-    own_tokenizer=False,
-    gradient_checkpointing=False,
-    batch_size=2,
-    sequence_length=16,
-    steps=3,
-    optimizer={},
-    micro_batch_tokens=2048,
-)
 OPT = {
     "model_type": "opt",
     "hidden_size": 32,
@@ -45,15 +30,6 @@ def build(tmp_path):
         return build_model(task, tmp_path, torch.device("cpu"), seed, decoy=decoy)
 
     return model
-
-
-@pytest.fixture
-def describe(tmp_path):
-    def layout(config, **changes):
-        (tmp_path / "config.json").write_text(json.dumps(config))
-        return describe_model(TASK.model_copy(update=changes), tmp_path)
-
-    return layout
 
 
 def weights(model):
