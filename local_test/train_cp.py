@@ -49,7 +49,7 @@ def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
         inputs = zigzag.shard(batch[:, :-1], fill=0)
         labels = zigzag.shard(batch[:, 1:], fill=-100)
         mean = TokenMean(labels, groups)
-        hidden = model.base_model(inputs, zigzag=zigzag).last_hidden_state
+        hidden = model.get_decoder()(inputs, zigzag=zigzag).last_hidden_state
         mean(chunked_head_loss(hidden, head, labels, groups.tp)).backward()
         reduce_gradients(model.parameters(), groups)
         if batch is batches[-1]:

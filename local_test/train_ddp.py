@@ -51,6 +51,8 @@ def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
                 logits = ddp(micro[:, :-1]).logits
                 loss = F.cross_entropy(logits.flatten(0, 1).float(), micro[:, 1:].flatten())
                 (loss * len(micro) / len(batch)).backward()
+        if any(p.grad is None for p in model.parameters() if p.requires_grad):
+            raise ValueError("This model has unused weights: give DDP find_unused_parameters=True.")
         optimizer.step()
         optimizer.zero_grad()
 

@@ -38,7 +38,7 @@ def split(batch, vocab_size):
 
 def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
     mesh = init_device_mesh(device.type, (dist.get_world_size(),))
-    for layers in model.base_model.children():  # Each family has its own name for the list.
+    for layers in model.get_decoder().children():  # Each family has its own name for the list.
         if isinstance(layers, torch.nn.ModuleList):
             for layer in layers:
                 fully_shard(layer, mesh=mesh)

@@ -52,12 +52,12 @@ def split(batch, vocab_size):
 def other_weights(block, *projections):
     """What a layer's block holds besides these projections, or None if it lacks one of them."""
     if all(isinstance(getattr(block, name, None), torch.nn.Linear) for name in projections):
-        return [p for name, p in block.named_parameters() if not name.startswith(projections)]
+        return {n: p for n, p in block.named_parameters() if not n.startswith(projections)}
     return None
 
 
 def shard_mlp(mlp, mesh):
-    if other_weights(mlp, "gate_proj", "up_proj", "down_proj") != []:
+    if other_weights(mlp, "gate_proj", "up_proj", "down_proj") != {}:
         return  # Experts, say. Every rank computes all of it.
     if mlp.up_proj.out_features % mesh.size() == 0:
         # Marking a block's input as replicated once, rather than in each projection, lets the
@@ -70,7 +70,9 @@ def shard_attention(attention, mesh):
     norms = other_weights(attention, "q_proj", "k_proj", "v_proj", "o_proj")
     # Every rank computes all heads if a weight spans them, as OLMo 2's norms do, if the model
     # counts on having them all, or if they don't divide.
-    if norms is None or any(norm.shape != (attention.head_dim,) for norm in norms):
+    if norms is None or not all("norm" in name for name in norms):
+        return
+    if any(norm.shape != (attention.head_dim,) for norm in norms.values()):
         return
     if hasattr(attention, "num_heads") or hasattr(attention, "num_attention_heads"):
         return
@@ -78,7 +80,9 @@ def shard_attention(attention, mesh):
         whole = {"hidden_states": Replicate()}
         once = PrepareModuleInput(input_kwarg_layouts=whole, desired_input_kwarg_layouts=whole)
         shard(attention, mesh, once, ["q_proj", "k_proj", "v_proj"], "o_proj")
-        for norm in norms:  # Qwen3's heads share these, and a rank sees only its own heads.
+        for (
+            norm
+        ) in norms.values():  # Qwen3's heads share these, and a rank sees only its own heads.
             norm.register_hook(lambda gradient: summed(gradient.clone(), mesh))
 
 
@@ -95,7 +99,7 @@ def shard(block, mesh, once, columns, rows):
 
 
 def shard_layers(model, mesh):
-    for layer in getattr(model.base_model, "layers", []):
+    for layer in getattr(model.get_decoder(), "layers", []):
         shard_attention(getattr(layer, "self_attn", None), mesh)
         shard_mlp(getattr(layer, "mlp", None), mesh)
     if not any(isinstance(p, DTensor) for p in model.parameters()):
@@ -119,6 +123,7 @@ def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
             loss = F.cross_entropy(logits.flatten(0, 1).float(), micro[:, 1:].flatten())
             (loss * len(micro) / (len(batch) * replicas.size())).backward()
         grads = [p.grad.to_local() for p in sharded] + [p.grad for p in replicated]
+        grads = [grad for grad in grads if grad is not None]  # text never reaches a vision tower
         for work in [dist.all_reduce(g, group=replicas.get_group(), async_op=True) for g in grads]:
             work.wait()
         del grads  # or zero_grad can't free them

@@ -1,4 +1,4 @@
-"""Where a Hugging Face model keeps its embedding, layers and head, whatever its family calls them."""
+"""Where a Hugging Face model keeps its embedding, layers and head, whatever their names."""
 
 import inspect
 from dataclasses import dataclass
@@ -22,16 +22,14 @@ class Anatomy:
     @classmethod
     def of(cls, model: Any, part: str) -> "Anatomy":
         """`part` is the caller's public name, for the refusal."""
-        body = getattr(model, "base_model", model)
-        if body is model:
-            raise refusal(part, model, "it is not a Hugging Face model with a body and a head")
         try:
-            head, table = model.get_output_embeddings(), body.get_input_embeddings()
+            head, table = model.get_output_embeddings(), model.get_input_embeddings()
         except (AttributeError, NotImplementedError):
             head = table = None
+        body = next((child for child in model.children() if _name(child, table)), nn.Module())
         lists = [child for child in body.children() if isinstance(child, nn.ModuleList)]
         names = [_name(model, body), _name(model, head), _name(body, table)]
-        names += [_name(body, each) for each in lists if len(each)]
+        names += [_name(body, each) for each in lists if list(each.parameters())]
         if len(names) != 4 or not all(names):
             raise refusal(part, model, "it is not an embedding, one list of layers and a head")
         return cls(model, *names)

@@ -16,7 +16,7 @@ def head_cost(model: Any, length: int) -> float:
             weights += weight.numel()
     # Two products with half of the row, on average, since attention is causal.
     heads = getattr(config, "num_attention_heads", 0)
-    width = heads * (getattr(config, "head_dim", None) or 0) or anatomy.table.weight.size(1)
+    width = heads * (vars(config).get("head_dim") or 0) or anatomy.table.weight.size(1)
     return float(anatomy.head.weight.numel() / (weights / len(anatomy.layers) + width * length))
 
 

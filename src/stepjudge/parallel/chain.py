@@ -44,46 +44,45 @@ def _nothing(indices: Tensor, *args: Any, **kwargs: Any) -> Tensor:
 
 @dataclass(frozen=True)
 class Ends:
-    """The body's children that have weights, other than the layers."""
+    """The body's norms and weights that come before its layers, and after them."""
 
     first: tuple[str, ...]
     last: tuple[str, ...]
 
 
-def find_ends(anatomy: Anatomy) -> Ends:
+def find_ends(anatomy: Anatomy, stages: int) -> Ends:
     """Raises unless stages that pass on only the hidden states add up to the whole body."""
-    try:
-        by_tokens, by_embeddings = _Walk(anatomy, tokens=True), _Walk(anatomy, tokens=False)
-    except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
-        reason = "its forward needs more of its layers than their hidden states"
-        raise refusal("Pipeline", anatomy.model, reason) from error
-    faults = by_tokens.faults + by_embeddings.faults
-    if not faults and not torch.equal(by_tokens.entering, by_embeddings.entering):
+    by_tokens, by_embeddings = _Walk(anatomy, tokens=True), _Walk(anatomy, tokens=False)
+    faults = by_tokens.faults + by_embeddings.faults if stages > 1 else []
+    if not all(map(torch.equal, by_tokens.entering, by_embeddings.entering)):
         faults.append("it treats tokens and their embeddings differently")
     if faults:
         raise refusal("Pipeline", anatomy.model, faults[0])
-    return Ends(tuple(by_tokens.before), tuple(by_tokens.after))
+    return Ends((anatomy.table_name, *by_tokens.before), tuple(by_tokens.after))
 
 
 class _Walk:
-    entering: Tensor
-    """What the first layer gets."""
-
     def __init__(self, anatomy: Anatomy, *, tokens: bool) -> None:
         self.before: list[str] = []
         self.after: list[str] = []
         self.faults: list[str] = []
+        self.entering: list[Tensor] = []
+        """What the first layer gets, if the walk comes that far."""
         self._order: list[int] = []
         like, self._count = anatomy.table.weight, len(anatomy.layers)
         self._ids = torch.ones(1, 2, dtype=torch.int64, device=like.device)
         size = (1, 2, like.size(1))
         self._hidden = torch.ones(size, dtype=like.dtype, device=like.device, requires_grad=True)
         given = {"input_ids": self._ids} if tokens else {"inputs_embeds": self._hidden}
-        with torch.enable_grad():
-            output = self._hollow(anatomy).forward(**given, use_cache=False).last_hidden_state
+        try:
+            with torch.enable_grad():
+                output = self._hollow(anatomy).forward(**given, use_cache=False).last_hidden_state
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError):
+            self.faults.append("its forward needs more of its layers than their hidden states")
+            return
         if self._order != list(range(self._count)):
             self.faults.append("it doesn't run each layer once, in order")
-        elif not torch.equal(output, self._hidden):
+        elif not torch.equal(output, self._hidden) or set(self.before) & set(self.after):
             self.faults.append(_OUTSIDE)
         if tokens:
             self._check_weights(anatomy)
@@ -94,10 +93,10 @@ class _Walk:
             if name == anatomy.layers_name:
                 layers = (Elsewhere(each, partial(self._layer, n)) for n, each in enumerate(child))
                 setattr(body, name, nn.ModuleList(layers))
-            elif name == anatomy.table_name or any(True for _ in child.parameters()):
+            elif "norm" in name or list(child.parameters()):
                 answer = self._embed if name == anatomy.table_name else Elsewhere(child)
                 setattr(body, name, Elsewhere(child, partial(self._end, name, answer)))
-            elif name.startswith("rotary"):  # A file may have made it remember its first answer.
+            elif name == "rotary_emb":  # A file may have made it remember its first answer.
                 setattr(body, name, Elsewhere(child, _nothing))
             elif isinstance(child, nn.Dropout):
                 setattr(body, name, Elsewhere(child))
@@ -114,7 +113,7 @@ class _Walk:
 
     def _layer(self, number: int, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if not self._order:
-            self.entering = hidden_states
+            self.entering.append(hidden_states)
         elif hidden_states is not self._hidden:
             self.faults.append(_OUTSIDE)
         if hidden_states.shape != self._hidden.shape or any(map(self._is_state, args)):

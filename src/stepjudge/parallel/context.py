@@ -29,7 +29,7 @@ def context_parallel(model: Any) -> None:
 
 def is_context_parallel(model: Any) -> bool:
     """The config can't tell, since several models may share one."""
-    return hasattr(model.base_model, "takes_zigzag")
+    return any(hasattr(child, "takes_zigzag") for child in model.children())
 
 
 def _attentions(anatomy: Anatomy) -> list[nn.Module]:
@@ -38,11 +38,18 @@ def _attentions(anatomy: Anatomy) -> list[nn.Module]:
     for number, layer in enumerate(anatomy.layers):
         modules = list(layer.modules())
         own = [module for module in modules if _is_replaceable(type(module))]
-        if not own or any(isinstance(module, nn.Conv1d) for module in modules):
+        if not own or any(map(_looks_along_the_row, modules)):
             reason = f"layer {number} mixes tokens by other means than standard attention"
             raise refusal("context_parallel", anatomy.model, reason)
         found += own
     return found
+
+
+def _looks_along_the_row(module: nn.Module) -> bool:
+    """A convolution, or the parts of a sparse attention that choose or merge keys."""
+    return isinstance(module, nn.Conv1d) or type(module).__name__.endswith(
+        ("Indexer", "Compressor")
+    )
 
 
 def _is_replaceable(kind: type[nn.Module]) -> bool:
@@ -73,7 +80,7 @@ def _require_fixed_frequencies(config: Any, zigzag: Zigzag) -> None:
 
 
 def _attend(
-    module: nn.Module,
+    module: Any,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -89,9 +96,11 @@ def _attend(
         unknown = isinstance(option, Tensor) and name not in ("position_ids", "cache_position")
         if unknown or (name in ("dropout", "softcap") and option):
             raise ValueError(f"context_parallel has no attention with {name}.")
+    if getattr(module, "attn_temperature_tuning", False) and zigzag._length >= module.floor_scale:
+        raise ValueError("context_parallel has no attention whose temperature grows along the row.")
     window = options["sliding_window"] if "sliding_window" in options else _window(module, zigzag)
     output = zigzag.attention(query, key, value, scale=scaling, window=window)
-    return output.transpose(1, 2), None
+    return output.transpose(1, 2).contiguous(), None
 
 
 def _window(attention: Any, zigzag: Zigzag) -> int | None:

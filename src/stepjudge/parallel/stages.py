@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from stepjudge.parallel.anatomy import Anatomy, is_familiar, refusal
-from stepjudge.parallel.chain import Elsewhere, Ends, find_ends
+from stepjudge.parallel.chain import Elsewhere, find_ends
 from stepjudge.parallel.logits import require_only_a_head
 from stepjudge.parallel.torch_internals import shallow_copy
 
@@ -77,7 +77,7 @@ def cut(
     """Make the stages in `own`, and drop all that the others have from the model, to free it."""
     body, last = anatomy.body, len(counts) - 1
     spans = [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
-    ends = Ends((), ()) if last == 0 and is_familiar(body) else find_ends(anatomy)
+    ends = find_ends(anatomy, len(counts))
 
     def absent(stages: Sequence[int]) -> tuple[str, ...]:
         return ends.first * (0 not in stages) + ends.last * (last not in stages)
