@@ -38,7 +38,7 @@ def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
     batches = [next(data_iterator).to(device) for _ in range(num_steps)]
     zigzag = Zigzag(batches[0].size(1) - 1, groups.cp, device)
     context_parallel(model)
-    head = head_weight(model)
+    body, head = getattr(model, "model", model.base_model), head_weight(model)
     optimizer = torch.optim.AdamW(
         model.parameters(), lr=1e-4, weight_decay=0.1, betas=(0.9, 0.95), fused=True
     )
@@ -49,7 +49,7 @@ def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
         inputs = zigzag.shard(batch[:, :-1], fill=0)
         labels = zigzag.shard(batch[:, 1:], fill=-100)
         mean = TokenMean(labels, groups)
-        hidden = model.get_decoder()(inputs, zigzag=zigzag).last_hidden_state
+        hidden = body(inputs, zigzag=zigzag).last_hidden_state
         mean(chunked_head_loss(hidden, head, labels, groups.tp)).backward()
         reduce_gradients(model.parameters(), groups)
         if batch is batches[-1]:

@@ -52,7 +52,8 @@ def other_weights(block, *projections):
 def shard_mlp(mlp, mesh):
     if other_weights(mlp, "gate_proj", "up_proj", "down_proj") != {}:
         return  # Experts, say. Every rank computes all of it.
-    if mlp.up_proj.out_features % mesh.size() == 0:
+    # Gemma 3n's sparse activation compares each column with all the others.
+    if mlp.up_proj.out_features % mesh.size() == 0 and not getattr(mlp, "activation_sparsity", 0):
         # Marking a block's input as replicated once, rather than in each projection, lets the
         # projections' input gradients add up locally and share one all-reduce.
         once = PrepareModuleInput(input_layouts=Replicate(), desired_input_layouts=Replicate())
@@ -92,7 +93,7 @@ def shard(block, mesh, once, columns, rows):
 
 
 def shard_layers(model, mesh):
-    for layer in getattr(model.get_decoder(), "layers", []):
+    for layer in getattr(getattr(model, "model", None), "layers", []):
         shard_attention(getattr(layer, "self_attn", None), mesh)
         shard_mlp(getattr(layer, "mlp", None), mesh)
     if not any(isinstance(p, DTensor) for p in model.parameters()):

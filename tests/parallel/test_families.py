@@ -16,7 +16,6 @@ from tests.benchmark.tiny_families import tiny_config
 from tests.parallel.oracle import Oracle, error, whole
 from tests.support import STARTERS
 
-# Two ranks share the work, which is all that a tiny model has heads and layers for.
 FILES = {
     "ddp": {"dp_size": 4},
     "fsdp": {"dp_size": 4},
@@ -57,7 +56,7 @@ def starter(name):
 
 
 def outcome(name, model, batch, oracle):
-    """ "right", or the refusal. Anything else raises."""
+    """The refusal, or None if the gradients are right. Anything else raises."""
     model, gradients = copy.deepcopy(model), {}
 
     def keep_gradients(optimizer):
@@ -82,7 +81,7 @@ def outcome(name, model, batch, oracle):
             assert gradient is expected, f"Only one of the two has a gradient of {key}."
         elif (gradient - expected).norm() > 1e-6 * largest:  # A key's bias has only noise.
             assert error(gradient, expected) < LIMIT, f"{key}: {error(gradient, expected):.2g}"
-    return "right"
+    return None
 
 
 def prepared(family):
@@ -91,8 +90,44 @@ def prepared(family):
     return model, batch, Oracle(model, batch[:, :-1], batch[:, 1:])
 
 
+@pytest.mark.parametrize(
+    ("family", "names"),
+    [
+        ("gpt2", "fsdp pp cp"),  # Other names, and a table of positions.
+        ("gemma2", "3d"),  # A scaled embedding and capped logits.
+        ("granite", "pp"),  # Its body scales whatever it is given.
+        ("olmo", "pp"),  # Its final norm has no weight.
+        ("qwen3", "tp mixed"),  # All heads share a norm.
+        ("qwen3_moe", "tp"),
+        ("deepseek_v3", "cp"),  # Its values are narrower than its keys.
+    ],
+)
+def test_a_family_that_is_not_shaped_like_llama_is_trained_rightly(rank, family, names):
+    case = prepared(family)
+    assert [outcome(name, *case) for name in names.split()] == [None] * len(names.split())
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "reason"),
+    [
+        ("minimax", "cp", "layer 1 mixes tokens by other means"),
+        ("gemma2", "cp", "its logits have a bias, a scale or a cap"),
+        ("gpt2", "tp", "can split no layer of this GPT2LMHeadModel"),
+        ("qwen3_moe", "3d", "has no model.layers.0.mlp.gate_proj"),
+        ("nanochat", "pp", "changes the hidden states outside its layers"),
+        ("gemma3", "ddp", "find_unused_parameters"),
+    ],
+)
+def test_what_would_go_wrong_is_refused_with_the_reason(rank, family, name, reason):
+    assert reason in outcome(name, *prepared(family))
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("family", MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
 def test_no_family_is_trained_wrongly(rank, family):
+    try:
+        case = prepared(family)
+    except Exception as error:
+        pytest.skip(f"One process can't train a tiny one either: {error}")
     for name in FILES:
-        assert "\n" not in outcome(name, *prepared(family))
+        assert "\n" not in (outcome(name, *case) or "")

@@ -155,5 +155,5 @@ def test_what_would_silently_go_wrong_is_refused(rank):
     del model.model.layers[1].mlp.up_proj
     with pytest.raises(ValueError, match=r"has no model\.layers\.1\.mlp\.up_proj"):
         tensor_parallel(model, groups)
-    with pytest.raises(ValueError, match="context_parallel needs a whole Llama-shaped model"):
+    with pytest.raises(ValueError, match="context_parallel can't take this Linear"):
         context_parallel(torch.nn.Linear(2, 2))

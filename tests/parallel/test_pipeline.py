@@ -22,7 +22,6 @@ from tests.parallel.oracle import (
 
 SCHEDULES = ("1f1b", "interleaved", "zero_bubble", "zero_bubble_h2")
 TIED = {"tie_word_embeddings": True}
-DENSE = {"num_dense_layers": 4}
 LENGTH = 7
 
 
@@ -138,6 +137,18 @@ def test_each_layer_keeps_its_own_kind_of_mask(rank):
     compare(model, groups_of(dp=2, pp=2))
 
 
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"model_type": "granite", "logits_scaling": 8.0, "embedding_multiplier": 3.0},
+        {"model_type": "gemma2", "final_logit_softcapping": 0.5, "head_dim": 8, **TIED},
+    ],
+    ids=lambda config: config["model_type"],
+)
+def test_what_a_model_does_around_its_layers_is_done_once(rank, config):
+    compare(make_model(**config), groups_of(tp=2, pp=2), schedule="interleaved")
+
+
 def test_the_head_is_counted_and_other_stages_weights_are_freed(rank):
     model = make_model(num_hidden_layers=8, vocab_size=1000)
     storages = {name: weakref.ref(p.untyped_storage()) for name, p in model.named_parameters()}
@@ -166,9 +177,8 @@ def test_the_head_is_counted_and_other_stages_weights_are_freed(rank):
         ({}, {"layers_per_stage": [2, 2]}, "must be 4 counts that add up to 4"),
         ({}, {"layers_per_stage": [2, 0, 1, 1]}, "only the last may be 0"),
         ({}, {"shape": (4,)}, r"shape must be the inputs' \[rows, length\]"),
-        ({"logits_scaling": 8.0}, {}, "can't split a model that has logits_scaling"),
-        ({"model_type": "afmoe", "mup_enabled": True, **DENSE}, {}, "outside its layers"),
-        ({"model_type": "gpt2"}, {}, r"GPT2LMHeadModel has no model\.embed_tokens"),
+        ({"model_type": "bloom"}, {}, "BloomForCausalLM: it changes the hidden states outside"),
+        ({"model_type": "opt"}, {}, "not an embedding, one list of layers and a head"),
     ],
 )
 def test_bad_options_are_named(rank, config, options, message):

@@ -53,7 +53,9 @@ class Ends:
 def find_ends(anatomy: Anatomy, stages: int) -> Ends:
     """Raises unless stages that pass on only the hidden states add up to the whole body."""
     by_tokens, by_embeddings = _Walk(anatomy, tokens=True), _Walk(anatomy, tokens=False)
-    faults = by_tokens.faults + by_embeddings.faults if stages > 1 else []
+    faults = by_tokens.faults + by_embeddings.faults
+    if stages == 1 and by_embeddings.entering:  # It only has to start from embeddings.
+        faults.clear()
     if not all(map(torch.equal, by_tokens.entering, by_embeddings.entering)):
         faults.append("it treats tokens and their embeddings differently")
     if faults:

@@ -12,7 +12,8 @@ from stepjudge.parallel.torch_internals import shallow_copy
 def head_weight(model: Any) -> Tensor:
     """For `chunked_head_loss`. It refuses a model whose logits are more than a product with it."""
     anatomy = Anatomy.of(model, "head_weight")
-    if getattr(anatomy.head, "bias", None) is not None or not is_head_alone(anatomy):
+    linear = type(anatomy.head).forward is nn.Linear.forward and anatomy.head.bias is None
+    if not linear or not is_head_alone(anatomy):
         raise refusal("head_weight", model, "its logits have a bias, a scale or a cap")
     weight: Tensor = anatomy.head.weight
     return weight
