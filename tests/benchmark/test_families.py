@@ -39,7 +39,8 @@ def test_a_mixture_of_experts_is_scored_by_its_active_parameters():
 
 def test_only_a_model_whose_count_has_changed_opens_a_new_season():
     assets = SimpleNamespace(manifest=SimpleNamespace(fingerprint="rows"))
-    benchmark = SimpleNamespace(task=TASK, assets=assets)
+    adamw = {"lr": 1e-4, "weight_decay": 0.1, "betas": (0.9, 0.95)}
+    benchmark = SimpleNamespace(task=TASK.model_copy(update={"optimizer": adamw}), assets=assets)
 
     def key(**work):
         layout = Layout(weights=(Weight(names=("w",), shape=(8,)),), vocab_size=8, **work)
