@@ -37,6 +37,12 @@ def test_a_mixture_of_experts_is_scored_by_its_active_parameters():
     assert verdict.mfu == pytest.approx(100 * 6 * 200_992 * verdict.tps / peak)
 
 
+def test_layers_that_share_a_block_are_judged():
+    verdict = judge(HONEST, on(tiny_config("zamba2"), eval_steps=3, benchmark_batch_size=2))
+    assert verdict.success, verdict.error
+    assert verdict.diagnostics.active_parameters > verdict.diagnostics.parameters
+
+
 def test_only_a_model_whose_count_has_changed_opens_a_new_season():
     assets = SimpleNamespace(manifest=SimpleNamespace(fingerprint="rows"))
     adamw = {"lr": 1e-4, "weight_decay": 0.1, "betas": (0.9, 0.95)}

@@ -67,6 +67,7 @@ _DEPTHS = [
 ]
 _ROPE = {"rope_type": "default", "rope_theta": 10000.0}
 _MIXED = ["linear_attention", "full_attention"]
+_SHARED_BLOCK = {"layers_block_type": ["linear_attention", "hybrid"] * 2}
 _GEMMA4 = {"per_layer_config": {"3": {"head_dim": 2 * HEAD}}}
 _SPECIAL = {
     "bamba": {"attn_layer_indices": [1]},
@@ -107,7 +108,8 @@ _SPECIAL = {
         "local_attn_chunk_length": WIDTH,
     },
     "xlm": {"causal": True},
-    "zamba": {"layers_block_type": ["linear_attention", "hybrid"] * 2},
+    "zamba": _SHARED_BLOCK,
+    "zamba2": _SHARED_BLOCK | {"hybrid_layer_ids": [1, 3]},
 }
 """What a family's defaults leave open, or what the sizes above don't fit."""
 

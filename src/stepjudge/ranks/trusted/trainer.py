@@ -85,7 +85,7 @@ def sharded_model(setup: Setup, device: torch.device, recipe: Recipe, seed: int)
         "mesh": init_device_mesh(device.type, (task.ranks,)),
         "mp_policy": MixedPrecisionPolicy(reduce_dtype=torch.float32),
     }
-    for layer in variations.layers(model):
+    for layer in variations.separable_layers(model):
         # Gathering a layer again for its backward pass is only worth it where memory is short.
         fully_shard(layer, reshard_after_forward=task.gradient_checkpointing, **options)
     return fully_shard(model, reshard_after_forward=False, **options)
@@ -152,7 +152,7 @@ def _record(sampled: list[tuple[Any, torch.Tensor, int]], row: Floats) -> None:
 @torch.no_grad()
 def _record_logits(model: Any, inputs: torch.Tensor, sample: torch.Tensor, row: Floats) -> None:
     logits = model(input_ids=inputs).logits
-    for module in (*variations.layers(model), model):
+    for module in (*variations.separable_layers(model), model):
         module.reshard()  # No backward pass follows that would do it.
     if dist.get_rank() == 0:
         row[:] = logits.take(sample).float().cpu().numpy()

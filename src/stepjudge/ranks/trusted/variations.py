@@ -1,5 +1,6 @@
 """How the trusted trainer departs from the reference: other rounding, or a deliberate fault."""
 
+from collections import Counter
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,16 @@ def layers(model: nn.Module) -> list[Any]:
     lists = [module for module in model.modules() if isinstance(module, nn.ModuleList)]
     lists.sort(key=lambda blocks: sum(p.numel() for p in blocks.parameters()))
     return list(lists[-1]) if lists else []
+
+
+def separable_layers(model: nn.Module) -> list[Any]:
+    """The blocks that share no weight with another part of the model. FSDP can take them alone."""
+
+    def holders(module: nn.Module) -> Counter[int]:
+        return Counter(id(p) for _, p in module.named_parameters(remove_duplicate=False))
+
+    everywhere = holders(model).items()
+    return [layer for layer in layers(model) if holders(layer).items() <= everywhere]
 
 
 def split_matmuls(model: nn.Module, parts: int) -> None:
