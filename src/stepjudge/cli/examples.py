@@ -8,18 +8,24 @@ import typer
 from stepjudge.cli import common
 from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.text import plain
-from stepjudge.paths import bundled
 
 
 def examples(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it is missing.")],
+    hparams: common.HparamsName = common.DEFAULT_HPARAMS,
 ) -> None:
-    """Copy the starter files into a folder. A file that you have changed is left alone."""
+    """Copy the starter files into a folder, with the benchmark's optimizer.
+
+    A file that you have changed is left alone.
+    """
+    from stepjudge.hparams.starters import starter_files
+
     with common.reporting():
+        starters = starter_files(common.read_hparams(hparams).optimizer)
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            for starter in sorted(bundled("local_test").glob("train*.py")):
-                target, text = folder / starter.name, starter.read_bytes()
+            for name, starter in starters.items():
+                target, text = folder / name, starter.encode()
                 if target.exists() and target.read_bytes() != text:
                     common.say(f"Left {target} alone: it differs from the starter file.")
                 else:

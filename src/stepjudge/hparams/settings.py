@@ -3,7 +3,16 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from stepjudge.hparams.link import Link
 from stepjudge.protocol.messages import Device, Dtype
@@ -75,14 +84,38 @@ class Resources(Settings):
 
 
 class Optimizer(Settings):
-    """AdamW. A submission makes its own optimizer, so publish any change to these."""
+    """A submission makes its own optimizer, so publish any change to these."""
 
+    name: Literal["adamw", "sgd"] = "adamw"
+    """`adamw`, or `sgd`, which has no momentum."""
     lr: Positive = 1e-4
     """The learning rate."""
     weight_decay: Annotated[float, Field(ge=0)] = 0.1
     """Decoupled weight decay, on every parameter."""
     betas: tuple[Beta, Beta] = (0.9, 0.95)
-    """The decay rates of the two moments."""
+    """The decay rates of AdamW's two moments."""
+
+    @model_validator(mode="after")
+    def _betas_are_adamws(self) -> Self:
+        if self.name == "sgd" and self.betas != Optimizer.model_fields["betas"].default:
+            raise ValueError("sgd has no momentum, so it takes no betas")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _only_what_counts(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """AdamW goes unnamed: seasons are keyed by this, and older clients refuse unknown keys."""
+        values: dict[str, Any] = dump(self)
+        values.pop("name" if self.name == "adamw" else "betas", None)
+        return values
+
+    @property
+    def torch_name(self) -> str:
+        return {"adamw": "AdamW", "sgd": "SGD"}[self.name]
+
+    @property
+    def arguments(self) -> str:
+        """As a file would write them."""
+        return ", ".join(f"{k}={v}" for k, v in self.model_dump(exclude={"name"}).items())
 
 
 class Verification(Settings):

@@ -43,7 +43,7 @@ class Activity:
             return ErrorCode.cannot_rehearse(f"{message}\n{advice}", **details)
         message = f"{place}{_who(rank)} failed {self.during}: {summary}"
         if _USES_OPTIMIZER.search(summary):
-            message += "\nThe optimizer argument is always None. Create AdamW in inner_steps."
+            message += "\nThe optimizer argument is always None. Create your own in inner_steps."
         if "No backend type associated with device type cpu" in summary:
             message += "\nNCCL can't send a CPU tensor. Create it with device=device, or move it."
         if crash.cause == "needs_gpu":

@@ -50,7 +50,7 @@ def variants(hparams: Hparams) -> dict[str, Recipe]:
         "eager attention": Recipe(eager_attention=True),
         "matmuls split in two": Recipe(split_matmuls=2, adamw="loop"),
         "all of those": Recipe(
-            micro_batch_rows=2, eager_attention=True, adamw="foreach", split_matmuls=8
+            micro_batch_rows=2, eager_attention=True, adamw="foreach", split_matmuls=8, ties="other"
         ),
         "middle step skipped": Recipe(fault="skip_step", fault_step=last // 2),
         "last step skipped": Recipe(fault="skip_step", fault_step=last),
@@ -101,7 +101,7 @@ def _try(
         for (name, recipe), whole in zip(recipes.items(), weights, strict=True):
             announce(f"seed {seed}: {name}")
             result = Result.of(trusted.run(recipe, [whole]))
-            errors = measure(result, trusted.reference, trusted.sample, hparams.dtype)
+            errors = measure(result, trusted.reference, trusted.sample, hparams)
             runs.append(
                 Run(name, recipe.fault is None, seed, check_training(errors, allowed, layout))
             )

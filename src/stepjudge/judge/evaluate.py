@@ -191,7 +191,7 @@ def _compare(
         reference = trusted.reference
         notes.reference_cached = REFERENCE not in trusted.computed
     with phase("checks"):
-        errors = measure(result, reference, sample, dtype)
+        errors = measure(result, reference, sample, trusted.hparams)
         allowed = limits.floors(reference, layout, dtype)
     if not all(check.passed for check in checks.check_training(errors, allowed, layout)):
         with phase("calibration"):

@@ -93,6 +93,7 @@ class Recipe(Message):
     micro_batch_rows: int | None = None
     eager_attention: bool = False
     adamw: Literal["fused", "foreach", "loop"] = "fused"
+    """The optimizer's kernel, SGD's too."""
     split_matmuls: int = 1
     ties: Ties = "rounded"
     """Where a token goes if its router can hardly tell two experts apart."""

@@ -5,6 +5,7 @@ the same as the rest, so that a benchmark's rounding and its peak mean one thing
 """
 
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "addbmm", "addmv")
 
 def widen_matmuls(library: torch.library.Library) -> None:
     """`library` is of the `aten` namespace, and the change lasts as long as it does."""
-    internals.never_compile(_product, _attention)
+    internals.never_compile(_product, _attention, _sgd)
     aten = torch.ops.aten
     for name in _PRODUCTS:
         plain = getattr(aten, name).default
@@ -28,6 +29,9 @@ def widen_matmuls(library: torch.library.Library) -> None:
             internals.hook(library, form, partial(_product, plain, operator))
     for name, rounded in (internals.CPU_ATTENTION, 1), (f"{internals.CPU_ATTENTION}_backward", 3):
         internals.hook(library, name, partial(_attention, getattr(aten, name).default, rounded))
+    sgd = getattr(aten, internals.FUSED_SGD)
+    for form, operator in ("", sgd.default), (".tensor_lr", sgd.tensor_lr):
+        internals.hook(library, internals.FUSED_SGD + form, partial(_sgd, operator))
 
 
 def _product(plain: Any, operator: Any, keys: Any, *tensors: Tensor, **options: Any) -> Any:
@@ -52,10 +56,19 @@ def _attention(operator: Any, rounded: int, keys: Any, *arguments: Any, **option
     return *map(Tensor.bfloat16, results[:rounded]), *results[rounded:]
 
 
+def _sgd(operator: Any, keys: Any, *lists: list[Tensor], **options: Any) -> None:
+    """torch's fused kernel for the CPU leaves nearly all of a bfloat16 weight as it was."""
+    wide = [list(map(_widened, tensors)) for tensors in lists]
+    operator.redispatch(keys & internals.BELOW_HOOKS, *wide, **options)
+    for tensor, result in zip(chain(*lists), chain(*wide), strict=True):
+        if result is not tensor:
+            tensor.copy_(result)
+
+
 def _is_narrow(tensor: Tensor) -> bool:
     dense = tensor.layout == torch.strided and not tensor.is_nested
     return tensor.dtype == torch.bfloat16 and tensor.is_cpu and dense
 
 
-def _widened(value: object) -> object:
+def _widened(value: Any) -> Any:
     return value.float() if isinstance(value, Tensor) and _is_narrow(value) else value

@@ -43,6 +43,7 @@ COLLECTIVES = {
 """The operators of `torch.ops.c10d`."""
 FUNCTIONAL = "_c10d_functional"
 """The namespace of the collectives that DTensor and compiled graphs call."""
+FUSED_SGD = "_fused_sgd_"
 CPU_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
 NEW_GROUP = c10d, "_new_process_group_helper"
 RUN_BACKWARD = torch.autograd, "_engine_run_backward"

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from stepjudge.judge.verify import adamw_fit
+from stepjudge.judge.verify import optimizer_fit
 from tests.submissions.bundle import bundle
 from tests.submissions.corpus import BF16, FP32, one_core
 from tests.support import STARTERS, hparams, judge, submission
@@ -116,7 +116,7 @@ def test_a_fit_that_fails_leaves_the_rejection_as_it_is(monkeypatch):
     def fail(*_):
         raise np.linalg.LinAlgError
 
-    monkeypatch.setattr(adamw_fit, "_moves", fail)
+    monkeypatch.setattr(optimizer_fit, "_moves", fail)
     verdict = planted("Clipped")
 
     assert (verdict.error_code, verdict.diagnostics.likely_cause) == ("weight_mismatch", None)

@@ -138,7 +138,10 @@ def _gradients(step: StepComparison) -> Departure | None:
 
 
 def _scale(step: StepComparison) -> Departure | None:
-    """AdamW hardly feels a factor on the gradients, unless it changes between steps."""
+    """AdamW hardly feels a factor on the gradients, unless it changes between steps.
+
+    SGD does feel one, and `_weights` finds it in the next step.
+    """
     first = step.run.found[0].scales
     for rank, scale in step.found.scales.items():
         if abs(scale / first.get(rank, scale) - 1) > step.share_limit:

@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stepjudge.hparams.settings import Hparams
+from stepjudge.hparams.settings import Hparams, Optimizer
 from stepjudge.judge.journal.ledger import narrow_dtype
 from stepjudge.judge.journal.reading import Journals
-from stepjudge.judge.verify.adamw_fit import EPS, Fit, Simulation
 from stepjudge.judge.verify.limits import Limits
 from stepjudge.judge.verify.measure import Doubles, Errors, legal_losses
+from stepjudge.judge.verify.optimizer_fit import EPS, Fit, Simulation
 from stepjudge.judge.verify.reader import Result
 from stepjudge.judge.verify.sample import Sample
 from stepjudge.protocol.trajectory import BANDS, Floats, Trajectory, itemised, probe
@@ -109,32 +109,55 @@ def _guesses(e: Evidence, elements: _Probe) -> Iterator[_Guess]:
     """The simplest first."""
     chosen = elements.choose()
     vectors = np.array([len(weight.shape) < 2 for weight in e.sample.layout.weights])
-    adamw = elements.simulation(chosen)
-    yield _other_settings(adamw, vectors[elements.tensors[chosen]])
+    training = elements.simulation(chosen)
+    if training.optimizer.name == "sgd":
+        yield _starters_optimizer(training)
+        yield _scaled(training)
+    yield _other_settings(training, vectors[elements.tensors[chosen]])
     if e.hparams.eval_steps <= _MOST_STEPS:
-        yield _scheduled(adamw)
-        yield _clipped(adamw, e.reference.norms[0])
+        yield _scheduled(training)
+        yield _clipped(training, e.reference.norms[0])
         if e.strategy.ranks > 1:  # Each may clip by the norm of its own shards.
             own = elements.simulation(elements.choose(_first_shard(e, elements)))
             yield _clipped(own, e.reference.norms[0])
     yield from _unequal_shares(e, elements)
 
 
-def _other_settings(adamw: Simulation, vectors: NDArray[np.bool_]) -> _Guess:
-    right = adamw.optimizer
+def _starters_optimizer(training: Simulation) -> _Guess:
+    change = replace(training, optimizer=Optimizer()).final() - training.final()
+    return _Guess(training.unexplained(change), "AdamW in place of SGD.")
+
+
+def _scaled(training: Simulation) -> _Guess:
+    fit = training.fit(lambda v: training.final(training.gradients * np.exp(v)), 1)
+    return _Guess(fit.unexplained, _scaled_words(math.exp(fit.values[0])))
+
+
+def _scaled_words(factor: float) -> str:
+    return (
+        f"gradients that are about {factor:.2g} times the reference's, as from a sum in place of a "
+        "mean or the reverse."
+    )
+
+
+def _other_settings(training: Simulation, vectors: NDArray[np.bool_]) -> _Guess:
+    right = training.optimizer
 
     def settings(names: list[str], values: Doubles) -> dict[str, float]:
         change = dict(zip(names, values.tolist(), strict=True))
-        return {
-            "lr": right.lr * math.exp(change.get("lr", 0)),
+        own = {
             "beta1": min(right.betas[0] + change.get("beta1", 0), 1 - 1e-6),
             "beta2": min(right.betas[1] + change.get("beta2", 0), 1 - 1e-6),
             "eps": EPS * math.exp(change.get("eps", 0) * 3),
+        }
+        return {
+            "lr": right.lr * math.exp(change.get("lr", 0)),
+            **(own if right.name == "adamw" else {"momentum": change.get("momentum", 0)}),
             "weight_decay": right.weight_decay + change.get("weight_decay", 0),
         }
 
     def fit(names: list[str]) -> Fit:
-        return adamw.fit(lambda v: adamw.final(None, **settings(names, v)), len(names))
+        return training.fit(lambda v: training.final(None, **settings(names, v)), len(names))
 
     expected = settings([], np.zeros(0))
     names = list(expected)
@@ -145,22 +168,20 @@ def _other_settings(adamw: Simulation, vectors: NDArray[np.bool_]) -> _Guess:
         if simpler.unexplained > _CLEARLY_BETTER * best.unexplained:
             break
         best, names = simpler, kept
-    spared = adamw.final(weight_decay=np.where(vectors, 0.0, right.weight_decay)) - adamw.final()
-    if (rest := adamw.unexplained(spared)) < best.unexplained:
+    spared = (
+        training.final(weight_decay=np.where(vectors, 0.0, right.weight_decay)) - training.final()
+    )
+    if (rest := training.unexplained(spared)) < best.unexplained:
         return _Guess(rest, "no weight decay on norms and biases. Decay every parameter.")
     found = settings(names, best.values)
     if names == ["eps"]:  # AdamW can't tell a larger eps from smaller gradients.
-        words = (
-            f"gradients that are about {EPS / found['eps']:.2g} times the reference's, as from a "
-            f"sum in place of a mean or the reverse. An AdamW eps of {found['eps']:.2g} would look "
-            "the same."
-        )
-        return _Guess(best.unexplained, words)
+        alike = f"An AdamW eps of {found['eps']:.2g} would look the same."
+        return _Guess(best.unexplained, f"{_scaled_words(EPS / found['eps'])} {alike}")
     listed = " and ".join(
         f"{_SETTINGS[name]} of about {_rounded(name, found[name])} in place of {expected[name]:g}"
         for name in names
     )
-    return _Guess(best.unexplained, f"other AdamW settings: {listed}.")
+    return _Guess(best.unexplained, f"other {right.torch_name} settings: {listed}.")
 
 
 _SETTINGS = {
@@ -168,6 +189,7 @@ _SETTINGS = {
     "beta1": "betas[0]",
     "beta2": "betas[1]",
     "eps": "an eps",
+    "momentum": "a momentum",
     "weight_decay": "a weight decay",
 }
 
@@ -177,16 +199,18 @@ def _rounded(name: str, value: float) -> str:
     return f"{value:.2g}" if name in ("lr", "eps") else f"{round(value, 3) + 0:g}"
 
 
-def _scheduled(adamw: Simulation) -> _Guess:
-    lr = adamw.optimizer.lr
-    fit = adamw.fit(lambda v: adamw.final(lr=lr * (1 + v)), len(adamw.gradients))
+def _scheduled(training: Simulation) -> _Guess:
+    lr = training.optimizer.lr
+    fit = training.fit(lambda v: training.final(lr=lr * (1 + v)), len(training.gradients))
     words = f"a learning rate that changes from step to step. Keep it at {lr:g}."
     return _Guess(fit.unexplained, words)
 
 
-def _clipped(adamw: Simulation, norms: Floats) -> _Guess:
+def _clipped(training: Simulation, norms: Floats) -> _Guess:
     """Each step's gradient has a factor of its own, which is lower where its norm is higher."""
-    fit = adamw.fit(lambda v: adamw.final(adamw.gradients * np.exp(v)[:, None]), len(norms))
+    fit = training.fit(
+        lambda v: training.final(training.gradients * np.exp(v)[:, None]), len(norms)
+    )
     clipping = np.corrcoef(fit.values, np.log(norms))[0, 1] < -0.6
     words = "gradient clipping, by a global norm or by each rank's own. The reference doesn't clip."
     return _Guess(fit.unexplained, words if clipping else None)
@@ -209,12 +233,12 @@ def _unequal_shares(e: Evidence, elements: _Probe) -> Iterator[_Guess]:
     if (index := itemised(e.sample.layout)) is None:
         return
     chosen, batch = elements.choose(elements.tensors == index), e.hparams.benchmark_batch_size
-    adamw = elements.simulation(chosen)
+    training = elements.simulation(chosen)
     recorded = e.reference.parts.reshape(e.hparams.eval_steps, batch + BANDS, -1)
     parts = recorded[..., chosen - np.searchsorted(elements.tensors, index)].astype(np.float64)
 
     def final(own: Doubles, values: Doubles) -> Doubles:
-        return adamw.final(adamw.gradients + values @ own)
+        return training.final(training.gradients + values @ own)
 
     for own, what, unit in (
         (parts[:, :batch], "rows of each batch", "micro-batches"),
@@ -222,7 +246,7 @@ def _unequal_shares(e: Evidence, elements: _Probe) -> Iterator[_Guess]:
     ):
         own = own[:, own.any(axis=(0, 2))]
         if own.size:
-            fit = adamw.fit(partial(final, own), own.shape[1])
+            fit = training.fit(partial(final, own), own.shape[1])
             shares = (1 + fit.values) / (1 + fit.values).max()
             words = (
                 f"some {what} count {1 / shares.min():.3g} times as much as others, as in a mean "

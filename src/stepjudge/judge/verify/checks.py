@@ -60,7 +60,9 @@ def check_crusades(
         share = _changed_share(result.weights, initial, sample)
         checks.append(Check(name="params_changed", value=share, limit=limit, at_least=True))
     if (limit := named.weight_relative_error_max) is not None:
-        error = errors.update * model_norm(final - initial, sample) / model_norm(final, sample)
+        error = model_norm(result.weights.astype(np.float64) - final, sample) / model_norm(
+            final, sample
+        )
         checks.append(Check(name="weight_error", value=error, limit=limit))
     return checks
 

@@ -81,6 +81,8 @@ def _wrong_weights(e: Evidence, meaning: str) -> tuple[str | None, list[str]]:
     """The likely cause, and what was seen."""
     if whole := _untrained(e) or _master_weights(e):
         return None, [whole]
+    if (optimizer := e.hparams.optimizer).name == "sgd":
+        meaning += f" This benchmark trains with torch.optim.SGD({optimizer.arguments})."
     frozen, skipped = _frozen(e), _skipped(e)
     # A skipped step would be fitted as a learning rate of zero. Only in the first step can a fit
     # tell it from a schedule, whose warm-up looks the same otherwise.

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from stepjudge.contract.errors import ErrorCode, Failure
+from stepjudge.hparams.settings import Hparams
 from stepjudge.judge.verify.measure import Doubles, legal_losses, measure, relative_error
 from stepjudge.judge.verify.reader import Result
 from stepjudge.judge.verify.sample import Sample
@@ -44,9 +45,11 @@ def floors(reference: Trajectory, layout: Layout, dtype: Dtype) -> Limits:
     return Limits(update=0.10, steps=0.03, tensors=0.2 * each, logits=0.03, loss=loss)
 
 
-def measure_noise(run: Trajectory, reference: Trajectory, sample: Sample, dtype: Dtype) -> Noise:
+def measure_noise(
+    run: Trajectory, reference: Trajectory, sample: Sample, hparams: Hparams
+) -> Noise:
     require_sane(run, "calibration run")
-    errors = measure(Result.of(run), reference, sample, dtype)
+    errors = measure(Result.of(run), reference, sample, hparams)
     return Noise(
         update=errors.update,
         steps=float(np.abs(errors.steps).max()),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from stepjudge.hparams.settings import Hparams, Optimizer
 from stepjudge.judge.verify.reader import Result
 from stepjudge.judge.verify.sample import Sample
 from stepjudge.protocol.messages import Dtype
@@ -18,7 +19,7 @@ _BLOCK = 1 << 14
 
 @dataclass(frozen=True)
 class Errors:
-    """With dw = final − initial weights, and r = dw − dw_ref."""
+    """With dw = final − initial weights, less SGD's decay, and r = dw − dw_ref."""
 
     update: float
     """‖r‖ / ‖dw_ref‖."""
@@ -32,9 +33,9 @@ class Errors:
     loss: float
 
 
-def measure(result: Result, reference: Trajectory, sample: Sample, dtype: Dtype) -> Errors:
-    initial, final = reference.weights[0], reference.weights[-1]
-    update = final - initial
+def measure(result: Result, reference: Trajectory, sample: Sample, hparams: Hparams) -> Errors:
+    final, kept, dtype = reference.weights[-1], kept_by_decay(hparams.optimizer), hparams.dtype
+    update = final - kept**hparams.eval_steps * reference.weights[0]
     residual = result.weights.astype(np.float64) - final
     # A tensor that moves by less than its own rounding, as a norm's weight does in bfloat16, has
     # no update to compare with. One unit of rounding stands in for it.
@@ -42,12 +43,21 @@ def measure(result: Result, reference: Trajectory, sample: Sample, dtype: Dtype)
     scale = np.maximum(scale, np.finfo(np.float32).tiny)
     return Errors(
         update=model_norm(residual, sample) / model_norm(update, sample),
-        steps=step_coefficients(residual, reference.weights, sample),
+        steps=step_coefficients(residual, reference.weights, kept, sample),
         tensors=tensor_norms(residual, sample) / scale,
         copies=tensor_norms(result.spread, sample) / scale,
         logits=min(relative_error(result.logits, row) for row in reference.logits),
         loss=float(np.abs(legal_losses(reference) - result.loss).min()),
     )
+
+
+def kept_by_decay(optimizer: Optimizer) -> float:
+    """The share of a weight that a step's update is measured from.
+
+    SGD's decay can move a weight much further than its gradients do. It costs no work, so it must
+    not count as progress. AdamW moves every weight by about lr, which is far beyond its decay.
+    """
+    return 1 - optimizer.lr * optimizer.weight_decay if optimizer.name == "sgd" else 1
 
 
 def tensor_norms(values: Floats | Doubles, sample: Sample) -> Doubles:
@@ -61,14 +71,14 @@ def model_norm(values: Floats | Doubles, sample: Sample) -> float:
     return float(np.linalg.norm(tensor_norms(values, sample)))
 
 
-def step_coefficients(residual: Doubles, weights: Floats, sample: Sample) -> Doubles:
+def step_coefficients(residual: Doubles, weights: Floats, kept: float, sample: Sample) -> Doubles:
     """Rounding is unrelated to any step's update and averages out. Missing work does not."""
     steps = len(weights) - 1
     gram, overlap = np.zeros((steps, steps)), np.zeros(steps)
     for span, stands_for in zip(sample.spans[:-1], sample.stands_for, strict=True):
         for start in range(span.start, span.stop, _BLOCK):
             block = slice(start, min(start + _BLOCK, span.stop))
-            updates = np.diff(weights[:, block], axis=0).astype(np.float64)
+            updates = (weights[1:, block] - kept * weights[:-1, block]).astype(np.float64)
             gram += stands_for * (updates @ updates.T)
             overlap += stands_for * (updates @ residual[block])
     return np.linalg.lstsq(gram, overlap, rcond=None)[0].astype(np.float64)

@@ -80,7 +80,7 @@ class TrustedRuns:
     def noise(self) -> Noise:
         def compute() -> memoryview:
             run = self.run(CALIBRATION)
-            noise = measure_noise(run, self.reference, self.sample, self.hparams.dtype)
+            noise = measure_noise(run, self.reference, self.sample, self.hparams)
             return memoryview(noise.model_dump_json().encode())
 
         return Noise.model_validate_json(bytes(self._cached(CALIBRATION, compute)))

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.optim import AdamW
 from transformers.pytorch_utils import Conv1D
 
 from stepjudge.protocol.messages import Layout, Recipe, Replay
 from stepjudge.protocol.tally import Tally
 from stepjudge.ranks.trusted import shards, trainer, variations
+from stepjudge.ranks.trusted.optimizers import rule_for
 from stepjudge.ranks.trusted.tokens import TokenProbes
 from stepjudge.ranks.trusted.witnesses import Witnesses
 from stepjudge.ranks.world import Setup
@@ -29,16 +29,14 @@ def replay(
 
     model = trainer.sharded_model(setup, device, recipe, command.seed)
     parameters = [model.get_parameter(weight.name) for weight in layout.weights]
-    optimizer = trainer.adamw(parameters, task, recipe)
+    rule = rule_for(parameters, task, recipe)
     probes, witnesses = TokenProbes(model, len(runs)), {}
     for index, module in _linear_layers(model, layout):
         expected = reference[index].to(device).float()
         residuals = [run[index].to(device) - expected for run in runs]
-        probes.attach(
-            index, module, _scale(optimizer, task.steps, moments[index].to(device)), residuals
-        )
+        probes.attach(index, module, rule.scale(moments[index].to(device)), residuals)
         if task.dtype == "bfloat16":
-            witnesses[index] = Witnesses(parameters[index], optimizer, task.steps)
+            witnesses[index] = Witnesses(parameters[index], rule)
         del expected, residuals
 
     own = shards.own_rows(tally.responses.shape[1])
@@ -50,13 +48,11 @@ def replay(
         sums = probes.collect()[:, : len(rows[own])].cpu().numpy()
         tally.overlaps[:, step, own] = sums[:-1]
         # Each δ is as many times too large as there are ranks, since FSDP divides by that.
-        tally.responses[step, own] = (
-            sums[-1] * _lasting_effect(optimizer, task.steps, step) / task.ranks
-        )
+        tally.responses[step, own] = sums[-1] * rule.lasting_effect(step) / task.ranks
         for witness in witnesses.values():
             witness.note(step)
-        optimizer.step()
-        optimizer.zero_grad()
+        rule.optimizer.step()
+        rule.optimizer.zero_grad()
 
     counts = torch.zeros(len(runs) + 1, *tally.witnesses.shape, device=device)
     for index in probes.seen & witnesses.keys():
@@ -84,21 +80,3 @@ def _linear_layers(model: nn.Module, layout: Layout) -> list[tuple[int, Any]]:
         if name.endswith(".weight") and ".experts." not in name
         if isinstance(_owner(model, name), nn.Linear | Conv1D)
     ]
-
-
-def _scale(optimizer: AdamW, steps: int, moments: torch.Tensor) -> torch.Tensor:
-    """1 / (√v̂ + ε). The last step's v̂ serves for all, since every step's can't be kept."""
-    correction = 1 - optimizer.defaults["betas"][1] ** steps
-    root: torch.Tensor = (moments.float() / correction).sqrt_()
-    # Where v̂ is near 0 by chance, the response is far from linear, and would drown a token's rest.
-    root.clamp_(min=root.mean(1, keepdim=True) / 2)
-    return root.add_(optimizer.defaults["eps"]).reciprocal_()
-
-
-def _lasting_effect(optimizer: AdamW, steps: int, step: int) -> float:
-    """How far a scaled gradient moves a weight in its own step and, by momentum, in later ones."""
-    lr, beta1 = optimizer.defaults["lr"], optimizer.defaults["betas"][0]
-    later = range(step, steps)
-    return float(
-        sum(lr * (1 - beta1) * beta1 ** (u - step) / (1 - beta1 ** (u + 1)) for u in later)
-    )

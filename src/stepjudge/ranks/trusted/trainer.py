@@ -16,6 +16,7 @@ from stepjudge.protocol.trajectory import Floats, Trajectory
 from stepjudge.ranks.buffers import read_integers
 from stepjudge.ranks.trusted import routing, shards, variations
 from stepjudge.ranks.trusted.gradients import GradientRecorder
+from stepjudge.ranks.trusted.optimizers import rule_for
 from stepjudge.ranks.world import Setup
 
 _LOSS_CHUNK_ELEMENTS = 1 << 26
@@ -40,7 +41,7 @@ def train(
     model = sharded_model(setup, device, recipe, command.seed)
     parameters = [model.get_parameter(weight.name) for weight in setup.layout.weights]
     sampled = list(_sampled_shards(parameters, weight_sample))
-    optimizer = adamw(parameters, task, recipe)
+    optimizer = rule_for(parameters, task, recipe).optimizer
     gradients = GradientRecorder(model, setup, weight_sample, trajectory)
     last_row = data[0, -1, -1:, :-1].to(device)
 
@@ -68,11 +69,6 @@ def train(
 
 def read_batches(task: Task, file: int) -> torch.Tensor:
     return read_integers(file).view(-1, task.steps, task.batch_size, task.sequence_length)
-
-
-def adamw(parameters: list[Any], task: Task, recipe: Recipe) -> torch.optim.AdamW:
-    kernel: dict[str, Any] = {name: recipe.adamw == name for name in ("fused", "foreach")}
-    return torch.optim.AdamW(parameters, **task.optimizer | kernel)
 
 
 def sharded_model(setup: Setup, device: torch.device, recipe: Recipe, seed: int) -> Any:

@@ -14,8 +14,8 @@ from stepjudge.contract.views import HostFacts
 from stepjudge.hparams.file import may_share_a_link
 from stepjudge.hparams.link import Link
 from stepjudge.hparams.settings import Hparams, Mfu
+from stepjudge.hparams.starters import starter_files
 from stepjudge.judge.score import BUSY_PEAK
-from stepjudge.paths import bundled
 from stepjudge.static_check.check import static_check
 from stepjudge.static_check.syntax import tree_of
 
@@ -115,9 +115,9 @@ def known_file(hparams: Hparams) -> Source:
         if hparams.known_file:
             source = read_source(Path(hparams.known_file))
         elif hparams.ranks == 1:
-            source = read_source(bundled("local_test") / "train.py")
+            source = _starter("train.py", hparams)
         else:
-            source = _with_stages(read_source(bundled("local_test") / "train_pp.py"), hparams.ranks)
+            source = _with_stages(_starter("train_pp.py", hparams), hparams.ranks)
         static_check(source, hparams)
     except (ConfigError, SubmissionError) as failure:
         raise ErrorCode.invalid_hparams(f"known_file: {failure.message}") from None
@@ -137,6 +137,10 @@ def with_peak(hparams: Hparams, peak: float | None) -> Hparams:
         return hparams
     mfu = hparams.mfu.model_copy(update={"cpu_peak_tflops": peak})
     return hparams.model_copy(update={"mfu": mfu})
+
+
+def _starter(name: str, hparams: Hparams) -> Source:
+    return Source(name, starter_files(hparams.optimizer)[name])
 
 
 def _with_stages(source: Source, stages: int) -> Source:

@@ -1,4 +1,4 @@
-"""AdamW on the reference's recorded gradients, to see which change would give a file's weights.
+"""The optimizer on the reference's gradients, to see which change would give a file's weights.
 
 A real change also moves the later gradients a little, which this can't follow. So even the right
 one leaves some of the error unexplained.
@@ -52,6 +52,7 @@ class Simulation:
         beta1: float | None = None,
         beta2: float | None = None,
         eps: float = EPS,
+        momentum: float = 0,
     ) -> Doubles:
         """What is not given is the reference's. `lr` may be by step, and the decay by element."""
         right = self.optimizer
@@ -62,6 +63,10 @@ class Simulation:
         beta2 = right.betas[1] if beta2 is None else beta2
         weights, (first, second) = self.initial, np.zeros((2, len(self.initial)))
         for step, (rate, gradient) in enumerate(zip(rates, gradients, strict=True), 1):
+            if right.name == "sgd":
+                first = momentum * first + gradient + decay * weights
+                weights = weights - rate * first
+                continue
             first = beta1 * first + (1 - beta1) * gradient
             second = beta2 * second + (1 - beta2) * np.square(gradient)
             move = first / (1 - beta1**step) / (np.sqrt(second / (1 - beta2**step)) + eps)

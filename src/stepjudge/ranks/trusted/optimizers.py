@@ -1,0 +1,93 @@
+"""The benchmark's optimizers, each with what an audit must know of its arithmetic."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stepjudge.protocol.messages import Recipe, Task
+
+_SGD_UNIT = 4
+"""AdamW's momentum spreads a gradient's noise about as much, so one band of witnesses fits both."""
+
+
+class Rule(ABC):
+    """Its tensors are this rank's shards. Steps count from 0."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, steps: int) -> None:
+        self.optimizer, self.steps = optimizer, steps
+        self._settings = settings = optimizer.defaults
+        self._lr: float = settings["lr"]
+        self._kept: float = 1 - settings["lr"] * settings["weight_decay"]
+
+    @abstractmethod
+    def scale(self, moments: Tensor) -> Tensor:
+        """J, by which each element of a gradient is multiplied, from the last second moments."""
+
+    @abstractmethod
+    def lasting_effect(self, step: int) -> float:
+        """How far a scaled gradient of this step has moved a weight by the end."""
+
+    @abstractmethod
+    def unrounded(self, parameter: Any, step: int) -> Tensor:
+        """Where the weight is about to go, in float32."""
+
+    @abstractmethod
+    def unit(self, parameter: Any) -> Tensor | float:
+        """The move by which a witness's distance from a tie is measured."""
+
+
+def rule_for(parameters: list[Any], task: Task, recipe: Recipe) -> Rule:
+    settings = task.optimizer | {kernel: recipe.adamw == kernel for kernel in ("fused", "foreach")}
+    if settings.pop("name", "adamw") == "sgd":
+        return _Sgd(torch.optim.SGD(parameters, **settings), task.steps)
+    return _AdamW(torch.optim.AdamW(parameters, **settings), task.steps)
+
+
+class _AdamW(Rule):
+    def scale(self, moments: Tensor) -> Tensor:
+        """1 / (√v̂ + ε). The last step's v̂ serves for all, since every step's can't be kept."""
+        correction = 1 - self._settings["betas"][1] ** self.steps
+        root: Tensor = (moments.float() / correction).sqrt_()
+        # Where v̂ is near 0 by chance, the response is far from linear, and would drown the rest.
+        root.clamp_(min=root.mean(1, keepdim=True) / 2)
+        return root.add_(self._settings["eps"]).reciprocal_()
+
+    def lasting_effect(self, step: int) -> float:
+        lr, beta1 = self._lr, self._settings["betas"][0]
+        later = range(step, self.steps)
+        return float(
+            sum(lr * (1 - beta1) * beta1 ** (u - step) / (1 - beta1 ** (u + 1)) for u in later)
+        )
+
+    def unrounded(self, parameter: Any, step: int) -> Tensor:
+        beta1, beta2 = self._settings["betas"]
+        gradient = parameter.grad.to_local().float()
+        mean, square = gradient * (1 - beta1), gradient.square().mul_(1 - beta2)
+        if state := self.optimizer.state[parameter]:
+            mean.add_(state["exp_avg"].to_local(), alpha=beta1)
+            square.add_(state["exp_avg_sq"].to_local(), alpha=beta2)
+        root = square.div_(1 - beta2 ** (step + 1)).sqrt_().add_(self._settings["eps"])
+        weight: Tensor = parameter.to_local().float() * self._kept
+        return weight.addcdiv_(mean, root, value=-self._lr / (1 - beta1 ** (step + 1)))
+
+    def unit(self, parameter: Any) -> float:
+        return self._lr
+
+
+class _Sgd(Rule):
+    def scale(self, moments: Tensor) -> Tensor:
+        return torch.ones_like(moments, dtype=torch.float32)
+
+    def lasting_effect(self, step: int) -> float:
+        return self._lr * self._kept ** (self.steps - 1 - step)
+
+    def unrounded(self, parameter: Any, step: int) -> Tensor:
+        weight: Tensor = parameter.to_local().float() * self._kept
+        return weight.add_(parameter.grad.to_local(), alpha=-self._lr)
+
+    def unit(self, parameter: Any) -> Tensor:
+        """By row, since a head's gradient is far larger for a common token than for a rare one."""
+        typical: Tensor = parameter.grad.to_local().float().square_().mean(1, keepdim=True).sqrt_()
+        return typical.mul_(_SGD_UNIT * self._lr).clamp_(min=1e-30)
