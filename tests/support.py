@@ -75,6 +75,13 @@ def ranks_of(starter):
     return {"train.py": 1, "train_3d.py": 8}.get(starter.name, 4)
 
 
+def model_for(starter):
+    """The changes to `tiny` that a starter file needs."""
+    experts = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+    mixture = {"model_type": "qwen3_moe", "head_dim": 8, "norm_topk_prob": True, **experts}
+    return {"benchmark_model_config": mixture if starter.name == "train_ep.py" else {}}
+
+
 def with_strategy(starter, **sizes):
     """A starter file's text, with other sizes."""
     text, found = re.subn(r'return \{"dp_size".*', f"return {sizes}", starter.read_text())

@@ -223,6 +223,22 @@ def test_sizes_are_spelt_as_for_docker(text, size):
     assert hparams(docker={"shm_size": text}).docker.shm_size == size
 
 
+def test_adamw_goes_unnamed_so_that_seasons_keep_their_keys():
+    dumped = hparams(optimizer={"name": "adamw"}).model_dump_json(include={"optimizer"})
+    assert dumped == '{"optimizer":{"lr":0.0001,"weight_decay":0.1,"betas":[0.9,0.95]}}'
+
+
+def test_sgd_survives_a_dump(load):
+    benchmark = hparams(optimizer={"name": "sgd", "lr": 0.1})
+    assert benchmark.optimizer.model_dump() == {"name": "sgd", "lr": 0.1, "weight_decay": 0.1}
+    assert load(benchmark.model_dump(mode="json")) == benchmark
+
+
+def test_a_wrong_optimizer_is_named(refusal):
+    assert "'adamw' or 'sgd'" in refusal(settings(optimizer={"name": "lion"}))
+    assert "sgd has no momentum" in refusal(settings(optimizer={"name": "sgd", "betas": [0.5, 0]}))
+
+
 def test_overrides_replace_only_their_own_keys(load):
     expected = hparams(docker={"num_gpus": 2}, link="shaped:1gbit")
     assert load(settings(), ranks=2, link="shaped:1000mbit") == expected

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support import STARTERS, hparams, judge, ranks_of, submission
+from tests.support import STARTERS, hparams, judge, model_for, ranks_of, submission
 
 ONE_RANK = {"docker": {"num_gpus": 1}}
 TIED = {"benchmark_model_config": {"tie_word_embeddings": True}}
@@ -23,6 +23,8 @@ TIED = {"benchmark_model_config": {"tie_word_embeddings": True}}
     ids=["plain", "tied"],
 )
 def test_every_starter_file_is_accepted(starter, changes):
+    key = "benchmark_model_config"
+    changes = changes | {key: model_for(starter)[key] | changes.get(key, {})}
     verdict = judge(starter, hparams(docker={"num_gpus": ranks_of(starter)}, **changes))
     assert verdict.success, verdict.error
     assert not verdict.diagnostics.calibrated

@@ -17,12 +17,13 @@ NEAR, FAR = [[0, 1], [2, 3]], [[0, 2], [1, 3]]
         ({"dp": 2, "cp": 2}, {"dp": FAR, "cp": NEAR, "dp_cp": ALL, "embedding": []}),
         ({"dp": 2, "pp": 2}, {"dp": FAR, "pp": NEAR, "dp_cp": FAR, "embedding": NEAR}),
         ({"tp": 2, "pp": 2}, {"tp": NEAR, "pp": FAR, "embedding": FAR}),
+        ({"dp": 2, "ep": 2}, {"dp": FAR, "ep": NEAR, "dp_cp": ALL, "embedding": []}),
         ({"pp": 4}, {"pp": ALL, "embedding": [[0, 3]]}),
     ],
 )
 def test_who_is_in_each_group(rank, sizes, expected):
     groups = groups_of(**sizes)
-    for name in ("dp", "tp", "pp", "cp", "dp_cp", "embedding"):
+    for name in ("dp", "tp", "pp", "cp", "ep", "dp_cp", "embedding"):
         own = next((ranks for ranks in expected.get(name, ALONE) if rank in ranks), None)
         group = getattr(groups, name)
         assert (group and members(group)) == own, name

@@ -26,7 +26,7 @@ def test_every_factorisation_of_four_ranks_is_accepted(sizes):
     strategy = dict(zip(AXES, sizes, strict=True))
     verdict = judge(with_strategy(STARTERS / "train_3d.py", **strategy), hparams(**TIED))
     assert verdict.success, verdict.error
-    assert verdict.diagnostics.strategy == strategy
+    assert verdict.diagnostics.strategy == strategy | {"ep_size": 1}
     assert not verdict.diagnostics.calibrated
 
 

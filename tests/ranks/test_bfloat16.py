@@ -87,3 +87,12 @@ def test_ranks_multiply_so_and_are_scored_against_the_float32_peak():
     assert narrow.error_code == "invalid_return_type", narrow.error
     assert narrow.diagnostics.peak_tflops == wide.diagnostics.peak_tflops
     assert "bfloat16 multiplied in float32" in narrow.diagnostics.software
+
+
+@pytest.mark.parametrize("lr", [0.5, torch.tensor(0.5)], ids=["number", "tensor"])
+def test_fused_sgd_moves_every_weight_and_rounds_it_once(lr, widened):
+    weight = torch.nn.Parameter(eighths(1003))
+    weight.grad = eighths(1003).flip(0)
+    exact = weight.double() * (1 - 0.5 / 16) - 0.5 * weight.grad.double()
+    torch.optim.SGD([weight], lr=lr, weight_decay=1 / 16, fused=True).step()
+    assert torch.equal(weight, exact.bfloat16())

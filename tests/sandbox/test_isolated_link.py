@@ -24,6 +24,7 @@ from tests.support import (
     STEPJUDGE,
     hparams,
     judge,
+    model_for,
     ranks_of,
     settings,
     submission,
@@ -187,7 +188,7 @@ def test_every_way_to_send_is_held_to_the_rate_and_counted(sandbox):
     ],
 )
 def test_every_starter_file_is_accepted(sandbox, starter):
-    benchmark = hparams(link=LINK, docker={"num_gpus": ranks_of(starter)})
+    benchmark = hparams(link=LINK, docker={"num_gpus": ranks_of(starter)}, **model_for(starter))
     verdict = judge(starter, benchmark, sandbox=sandbox)
     assert verdict.success, verdict.error
     notes = verdict.diagnostics

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from stepjudge.static_check.scopes import Scopes
 from stepjudge.static_check.strategy import Strategy, read_strategy
 
-KEYS = ("dp_size", "tp_size", "pp_size", "cp_size")
+KEYS = ("dp_size", "tp_size", "pp_size", "cp_size", "ep_size")
 
 
 def read(text, ranks=4):
@@ -21,15 +21,16 @@ def returning(value):
 
 
 def test_replicas_are_runs_of_consecutive_ranks():
-    strategy = Strategy(dp_size=3, tp_size=2, pp_size=2, cp_size=2)
-    grid = list(itertools.product(range(3), range(2), range(2), range(2)))
+    strategy = Strategy(dp_size=3, tp_size=2, pp_size=2, cp_size=2, ep_size=2)
+    grid = list(itertools.product(range(3), *[range(2)] * 4))
     assert strategy.ranks == len(grid)
     assert [strategy.replica_of(rank) for rank in range(len(grid))] == [dp for dp, *_ in grid]
 
 
-def test_cp_is_shown_only_when_used():
+def test_cp_and_ep_are_shown_only_when_used():
     assert str(Strategy(2, 2)) == "dp 2 × tp 2 × pp 1"
     assert str(Strategy(2, cp_size=2)) == "dp 2 × tp 1 × pp 1 × cp 2"
+    assert str(Strategy(ep_size=4)) == "dp 1 × tp 1 × pp 1 × ep 4"
 
 
 @pytest.mark.parametrize(
@@ -96,7 +97,7 @@ def test_the_advice_is_a_strategy_that_fits(sizes, advice):
         ("", 1, "get_strategy is missing, and the benchmark has 4 ranks"),
         (returning('{"pp_size": 3}'), 2, "dp 1 × tp 1 × pp 3 = 3 ranks, but the benchmark has 4"),
         (returning('{"pp": 4}'), 2, '"pp" is not a strategy key. Did you mean pp_size?'),
-        (returning("dict(ep_size=4)"), 2, "The keys are dp_size, tp_size, pp_size, cp_size."),
+        (returning("dict(sp_size=4)"), 2, "are dp_size, tp_size, pp_size, cp_size, ep_size."),
         (returning('{"pp_size": 4, "pp_size": 4}'), 2, "pp_size is given twice"),
         (returning("{KEY: 4}"), 2, "not the name KEY"),
         (returning("{1: 4}"), 2, "not 1"),
@@ -131,7 +132,7 @@ def test_every_bad_entry_is_reported():
 @settings(derandomize=True, database=None, deadline=None, max_examples=200)
 @given(
     entries=st.dictionaries(
-        st.sampled_from([*KEYS, *KEYS, "ep_size", "DP_SIZE"]),
+        st.sampled_from([*KEYS, *KEYS, "sp_size", "DP_SIZE"]),
         st.sampled_from([1, 2, 3] * 6 + [0, -1, True, False, 2.0, "2", None, [2]]),
     ),
     as_call=st.booleans(),

@@ -12,7 +12,12 @@ def starter_files(optimizer: Optimizer) -> dict[str, str]:
     """Each one's text, by its name."""
     paths = sorted(bundled("local_test").glob("train*.py"))
     texts = {path.name: path.read_bytes().decode() for path in paths}
+    return {name: with_optimizer(text, optimizer) for name, text in texts.items()}
+
+
+def with_optimizer(text: str, optimizer: Optimizer) -> str:
     if optimizer == Optimizer():
-        return texts
-    call = rf"{optimizer.torch_name}\g<1>{optimizer.arguments}"
-    return {name: _CALL.sub(call, text) for name, text in texts.items()}
+        return text
+    if optimizer.name == "sgd":  # torch's fused SGD takes no DTensor.
+        text = text.replace(", fused=True", "")
+    return _CALL.sub(rf"{optimizer.torch_name}\g<1>{optimizer.arguments}", text)

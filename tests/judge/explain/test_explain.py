@@ -23,7 +23,7 @@ from stepjudge.ranks.explain import sketches
 from stepjudge.static_check.check import static_check
 from tests.submissions.bundle import bundle
 from tests.submissions.corpus import BF16, CASES, FP32, HONEST, one_core
-from tests.support import STARTERS, cli, hparams, judge, ranks_of, settings, submission
+from tests.support import STARTERS, cli, hparams, judge, model_for, ranks_of, settings, submission
 
 slow, exhaustive = pytest.mark.slow, pytest.mark.exhaustive
 ONE_RANK = {"docker": {"num_gpus": 1}}
@@ -34,8 +34,8 @@ def planted(loop="Planted", **options):
     return bundle(f"planted.{loop}", {"dp_size": 1}, options)
 
 
-def job_of(text, ranks, dtype, tied):
-    model = {"tie_word_embeddings": tied}
+def job_of(text, ranks, dtype, tied, starter=STARTERS / "train.py"):
+    model = model_for(starter)["benchmark_model_config"] | {"tie_word_embeddings": tied}
     benchmark = hparams(dtype=dtype, docker={"num_gpus": ranks}, benchmark_model_config=model)
     job = Job(Source("train.py", text), benchmark, "42", "bubblewrap", "explain")
     return job, PreparedBenchmark.of(benchmark, job.sandbox, print)
@@ -47,12 +47,12 @@ def trusted_traces(replicas, *layout):
     return runs.trace_trusted(job, replicas, benchmark)
 
 
-def traced(text, ranks=1, dtype=FP32, tied=False):
+def traced(text, ranks=1, dtype=FP32, tied=False, *starter):
     """The arguments of `explained`. Files share their trusted traces, and need no verdict."""
-    job, benchmark = job_of(text, ranks, dtype, tied)
+    job, benchmark = job_of(text, ranks, dtype, tied, *starter)
     strategy = static_check(job.source, job.hparams)
     with one_core():
-        trusted = trusted_traces(strategy.dp_size, ranks, dtype, tied)
+        trusted = trusted_traces(strategy.dp_size, ranks, dtype, tied, *starter)
         own = runs.trace_file(job, strategy, benchmark, trusted.command)
     return own, trusted, job.hparams, strategy.dp_size
 
@@ -145,7 +145,7 @@ def honest_files():
     for starter in sorted(STARTERS.glob("train*.py")):
         for dtype in (FP32, BF16):
             marks = slow if (starter.name, dtype) == ("train_pp.py", FP32) else exhaustive
-            layout = ranks_of(starter), dtype, False
+            layout = ranks_of(starter), dtype, False, *[starter] * (starter.stem == "train_ep")
             yield pytest.param(
                 starter.read_text(), layout, id=f"{starter.stem}-{dtype}", marks=marks
             )

@@ -19,7 +19,7 @@ def link_after_opening(competition, rules, *links):
     return daemon.call_roll()[-1].context.hparams.link
 
 
-@pytest.mark.parametrize("name", ["cpu", "cpu-bf16"])
+@pytest.mark.parametrize("name", ["cpu", "cpu-bf16", "cpu-moe"])
 def test_a_bundled_cpu_benchmark_falls_back_to_a_shaped_link_on_all_hosts(
     competition, caplog, name
 ):

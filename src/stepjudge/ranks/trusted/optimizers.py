@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.sgd import sgd
 
 from stepjudge.protocol.messages import Recipe, Task
 
@@ -41,7 +42,7 @@ class Rule(ABC):
 def rule_for(parameters: list[Any], task: Task, recipe: Recipe) -> Rule:
     settings = task.optimizer | {kernel: recipe.adamw == kernel for kernel in ("fused", "foreach")}
     if settings.pop("name", "adamw") == "sgd":
-        return _Sgd(torch.optim.SGD(parameters, **settings), task.steps)
+        return _Sgd(_SgdOnShards(parameters, **settings), task.steps)
     return _AdamW(torch.optim.AdamW(parameters, **settings), task.steps)
 
 
@@ -74,6 +75,19 @@ class _AdamW(Rule):
 
     def unit(self, parameter: Any) -> float:
         return self._lr
+
+
+class _SgdOnShards(torch.optim.SGD):
+    """Only the fused kernel rounds a weight just once, and it takes no DTensor."""
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        [group] = self.param_groups
+        trained = [parameter for parameter in group["params"] if parameter.grad is not None]
+        weights = [parameter.to_local() for parameter in trained]
+        gradients = [parameter.grad.to_local() for parameter in trained]
+        settings = {key: value for key, value in self.defaults.items() if key != "differentiable"}
+        sgd(weights, gradients, [None] * len(trained), **settings)
 
 
 class _Sgd(Rule):
