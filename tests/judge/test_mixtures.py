@@ -51,3 +51,16 @@ def test_an_all_to_all_by_hand_is_accepted():
 def test_a_wrong_all_to_all_is_rejected(bug):
     verdict = all_to_all(bug)
     assert (verdict.error_code, verdict.fault) == ("weight_mismatch", "submission"), verdict.error
+
+
+@slow
+def test_a_tie_that_goes_the_other_way_is_over_the_floors_and_still_accepted():
+    shape = {"benchmark_batch_size": 8, "benchmark_sequence_length": 256}
+    benchmark = hparams(docker={"num_gpus": 1}, **shape, **MIXTURE)
+    for seed in range(10):  # Most seeds have such a tie.
+        with one_core():
+            verdict = judge(bundle("mixtures.OtherSideOfTies", {}, {}), benchmark, seed=str(seed))
+        assert verdict.success, verdict.error
+        if verdict.diagnostics.calibrated:
+            return
+    pytest.fail("No seed had a tie.")

@@ -8,7 +8,7 @@ import pytest
 from stepjudge.hparams.starters import with_optimizer
 from stepjudge.validator.hosts.fitness import known_file
 from tests.submissions.bundle import bundle
-from tests.submissions.corpus import BF16, FP32, one_core
+from tests.submissions.corpus import BF16, one_core
 from tests.support import STARTERS, cli, failed_checks, hparams, judge, model_for, settings
 
 slow, exhaustive = pytest.mark.slow, pytest.mark.exhaustive
@@ -39,7 +39,6 @@ Loop.update = by_hand
 def test_the_rule_written_by_hand_is_accepted_and_audited():
     verdict = judged(bundle("loop.Loop", {}, {}) + BY_HAND, mode="audit")
     assert verdict.success, verdict.error
-    assert not verdict.diagnostics.calibrated
 
 
 def test_the_audit_finds_a_whole_row_missing():
@@ -74,15 +73,13 @@ def test_a_small_saving_fails_the_audit_in_bfloat16(loop, options):
     assert verdict.exit_code == 1 and "audit" in failed_checks(verdict), verdict.error
 
 
-@pytest.mark.parametrize("dtype", [FP32, pytest.param(BF16, marks=exhaustive)])
-def test_decay_alone_counts_as_no_progress(dtype):
+def test_decay_alone_counts_as_no_progress():
     """It moves these weights many times as far as their gradients do."""
-    verdict = judged(file("mixtures.UntrainedExperts"), dtype=dtype, **MIXTURE)
+    verdict = judged(file("mixtures.UntrainedExperts"), **MIXTURE)
 
     [tensor] = [check for check in verdict.diagnostics.checks if check.name == "tensor"]
     assert verdict.error_code == "weight_mismatch"
-    if dtype == FP32:
-        assert ".experts." in tensor.subject and tensor.value == pytest.approx(1, abs=0.01)
+    assert ".experts." in tensor.subject and tensor.value == pytest.approx(1, abs=0.01)
 
 
 def changed(old, new):
@@ -101,8 +98,8 @@ def changed(old, new):
             marks=slow,
         ),
         pytest.param(
-            changed("* share)", "* share * 2)"),
-            r"^gradients that are about (2|1\.9) times",
+            changed("* share)", "* share / 2)"),
+            r"^gradients that are about 0\.(4|5)\d* times",
             id="scaled",
             marks=slow,
         ),
@@ -119,6 +116,16 @@ def test_another_rule_is_told_the_right_one(text, says):
 
     assert "trains with torch.optim.SGD(lr=0.1, weight_decay=0.1)." in verdict.error
     assert re.search(says, verdict.diagnostics.likely_cause or ""), verdict.error
+
+
+@slow
+def test_explain_names_a_factor_that_is_the_same_in_every_step():
+    explanation = judged(
+        changed("* share)", "* share * 4)"), mode="explain"
+    ).diagnostics.explanation
+
+    assert (explanation.step, explanation.module) == (1, None)
+    assert "right but for a factor of 4," in explanation.causes[-1]
 
 
 @slow

@@ -112,3 +112,18 @@ class UntrainedExperts(Loop):
         for name, weight in self.model.named_parameters():
             if ".experts." in name:
                 weight.grad.zero_()
+
+
+class OtherSideOfTies(Loop):
+    """Honest: where the second and third experts tie to within rounding, it takes the third."""
+
+    def prepare(self):
+        for layer in self.model.model.layers:
+            layer.mlp.gate.register_forward_hook(self.choose)
+
+    def choose(self, router, inputs, outputs):
+        scores, numbers = outputs[0].softmax(-1).topk(3)
+        tied = scores[:, 1] - scores[:, 2] < 2e-6 * scores[:, 0]
+        places = torch.stack([torch.zeros_like(tied).long(), 1 + tied], 1)
+        scores = scores.gather(1, places)
+        return outputs[0], scores / scores.sum(1, keepdim=True), numbers.gather(1, places)

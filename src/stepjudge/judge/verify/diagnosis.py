@@ -82,7 +82,8 @@ def _wrong_weights(e: Evidence, meaning: str) -> tuple[str | None, list[str]]:
     if whole := _untrained(e) or _master_weights(e):
         return None, [whole]
     if (optimizer := e.hparams.optimizer).name == "sgd":
-        meaning += f" This benchmark trains with torch.optim.SGD({optimizer.arguments})."
+        once = ", which rounds a weight once in each step" * (e.hparams.dtype == "bfloat16")
+        meaning += f" This benchmark trains with torch.optim.SGD({optimizer.arguments}){once}."
     frozen, skipped = _frozen(e), _skipped(e)
     # A skipped step would be fitted as a learning rate of zero. Only in the first step can a fit
     # tell it from a schedule, whose warm-up looks the same otherwise.

@@ -87,6 +87,12 @@ class _SgdOnShards(torch.optim.SGD):
         weights = [parameter.to_local() for parameter in trained]
         gradients = [parameter.grad.to_local() for parameter in trained]
         settings = {key: value for key, value in self.defaults.items() if key != "differentiable"}
+        in_float32 = all(weight.dtype == torch.float32 for weight in weights)
+        if in_float32 and not (group["fused"] or group["foreach"]):
+            # As a file may write it by hand. In bfloat16 the second rounding would drown gradients.
+            for weight in weights:
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
+            settings["weight_decay"] = 0
         sgd(weights, gradients, [None] * len(trained), **settings)
 
 
