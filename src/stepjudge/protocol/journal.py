@@ -17,6 +17,9 @@ HASHED = 1 << 32
 """Ids from here on are of groups that only their members create."""
 NOBODY = -1
 SOMETHING = -1
+DROPPED = -1
+"""The `wait_end` of a message on gloo whose handle was thrown away before anyone waited for it."""
+MOST_THREADS = 64
 
 
 class Op(IntEnum):
@@ -32,6 +35,8 @@ class Op(IntEnum):
     send = auto()
     recv = auto()
     new_group = auto()
+    monitored_barrier = auto()
+    store_wait = auto()
     # Local work, noted only for a profile.
     backward = auto()
     optimizer = auto()
@@ -67,6 +72,7 @@ class Call(NamedTuple):
     peer: int
     """The other end of a message, or a collective's root, or NOBODY."""
     tag: int
+    """A message's. A store wait has 1 here if it was given a timeout."""
     elements: int
     size: int
     """Bytes of the whole tensor: an all-gather's output, a reduce-scatter's input."""
@@ -89,18 +95,27 @@ class Header(NamedTuple):
     entered: int
     returned: int
     waiting: int
-    """One more than the index of the call that it is in, or 0, or SOMETHING."""
+    """One more than the index of the call that the main thread is in, or 0, or SOMETHING."""
     still: int
-    """For how many seconds it has stood in one place where it may be waiting for a peer."""
+    """For how many seconds all threads have stood in places that only a peer can get them from."""
     line: int
     peak_memory: int
     stand_ins: int
     """One bit for each that a rehearsal has used."""
 
 
+class Thread(NamedTuple):
+    """A background thread that is in a call. The fields are as in the header."""
+
+    waiting: int
+    line: int
+
+
 CALL = struct.Struct(f"=qqQ{len(Call._fields) - 4}q16s")
 HEADER = struct.Struct(f"={len(Header._fields)}q")
-SIZE = HEADER.size + CAPACITY * CALL.size
+THREAD = struct.Struct(f"={len(Thread._fields)}q")
+THREADS_OFFSET = HEADER.size + CAPACITY * CALL.size
+SIZE = THREADS_OFFSET + MOST_THREADS * THREAD.size
 
 
 def offset_of(index: int) -> int:

@@ -39,6 +39,7 @@ COLLECTIVES = {
     Op.gather: ("gather_",),
     Op.scatter: ("scatter_",),
     Op.barrier: ("barrier",),
+    Op.monitored_barrier: ("monitored_barrier_",),
 }
 """The operators of `torch.ops.c10d`."""
 FUNCTIONAL = "_c10d_functional"
@@ -46,6 +47,12 @@ FUNCTIONAL = "_c10d_functional"
 CPU_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
 NEW_GROUP = c10d, "_new_process_group_helper"
 RUN_BACKWARD = torch.autograd, "_engine_run_backward"
+COMPILER_FILES = re.compile(
+    r"/torch/(_dynamo/convert_frame|_inductor/(async_compile|codecache))\.py"
+)
+"""A thread with one of these on its stack compiles, or waits for a compiler."""
+COMPILE_POOL_FILES = re.compile(r"/torch/_inductor/compile_worker/")
+"""Those of the threads that look after the compiler's processes, and stay when it has finished."""
 COMPILED_MODULE = "_orig_mod"
 WRAPPER_PREFIXES = re.compile(
     rf"(?<![^.])(module|{COMPILED_MODULE}|_checkpoint_wrapped_module|_fsdp_wrapped_module)\."

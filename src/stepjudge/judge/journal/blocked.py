@@ -1,10 +1,11 @@
-"""The call that each rank waits in, if that call can never end."""
+"""The calls that each rank's threads wait in, and whether those can ever end."""
 
 from collections import defaultdict, deque
 from functools import partial
 from typing import NamedTuple
 
-from stepjudge.judge.journal.matching import Matching
+from stepjudge.judge.journal.matching import Matching, waited_twice
+from stepjudge.judge.journal.reading import Current
 from stepjudge.protocol.journal import Call, Op
 
 # NCCL buffers a small message, so its send can end before its receive has begun.
@@ -15,25 +16,42 @@ class Blocked(NamedTuple):
     call: Call
     absent: list[int]
     """The ranks that have not come to it."""
+    line: int
+    in_background: bool = False
+    proven: bool = True
+    """If not, the call has all its partners, and only time can tell that it is stuck."""
 
 
-def blocked_ranks(matching: Matching, ranks: list[int], on_gpu: bool) -> dict[int, Blocked]:
+def blocked_ranks(matching: Matching, ranks: list[int], on_gpu: bool) -> dict[int, list[Blocked]]:
+    """Each rank's calls, the most telling first."""
     stuck = _Streams(matching).stuck if on_gpu else partial(_stuck_on_cpu, matching)
     return {rank: blocked for rank in ranks if (blocked := stuck(rank))}
 
 
-def _stuck_on_cpu(matching: Matching, rank: int) -> Blocked | None:
-    lost = matching.unmatched
-    if (call := matching.logs[rank].current) is None:
-        if not lost[rank]:
-            return None
-        call = lost[rank][0]  # Torch waits for it in C++.
-    elif matching.matched(rank, call):
-        # A call that has all its partners ends in time, unless it is behind one that hasn't.
-        meeting = matching.meeting(rank, call).items()
-        if not any(lost[other] and lost[other][0].issued < own.issued for other, own in meeting):
-            return None
-    return Blocked(call, matching.absent(rank, call))
+def _stuck_on_cpu(matching: Matching, rank: int) -> list[Blocked]:
+    log, lost = matching.logs[rank], matching.unmatched[rank]
+    current = log.current
+    if lost and not current:  # Torch waits for it in C++, or a thread for its callback.
+        current = [Current(lost[0], log.header.line, in_background=False)]
+    return [
+        Blocked(call, matching.absent(rank, call), line, background, _endless(matching, rank, call))
+        for call, line, background in current
+    ]
+
+
+def _endless(matching: Matching, rank: int, call: Call) -> bool:
+    if _hopeless(matching, rank, call) or not matching.matched(rank, call):
+        return True
+    # A call that has all its partners ends in time, unless it is behind one that hasn't.
+    lost, meeting = matching.unmatched, matching.meeting(rank, call).items()
+    return any(lost[other] and lost[other][0].issued < own.issued for other, own in meeting)
+
+
+def _hopeless(matching: Matching, rank: int, call: Call) -> bool:
+    """Whether a call can't end while all ranks stand still, though it lacks no partner."""
+    if call.op == Op.store_wait:
+        return not call.tag
+    return waited_twice(call) or matching.dropped_in_the_way(rank, call) is not None
 
 
 class _Streams:
@@ -57,16 +75,24 @@ class _Streams:
             for own in free:
                 own.popleft()
 
-    def stuck(self, rank: int) -> Blocked | None:
-        """The default stream's wait, or else the host's own call, or else another stream's."""
-        heads = [own[0] for (r, _), own in self._waits.items() if r == rank and own]
-        current = self._matching.logs[rank].current
-        if current and (current in self._lost[rank] or self._late(rank, current)):
-            heads.append(current)  # NCCL connects inside a call, and a barrier waits in there.
+    def stuck(self, rank: int) -> list[Blocked]:
+        """The default stream's wait, or else a thread's own call, or else another stream's."""
+        log = self._matching.logs[rank]
+        firsts = [own[0] for (r, _), own in self._waits.items() if r == rank and own]
+        current = {own.call: own for own in log.current}
+        heads = [current.get(call) or Current(call, log.header.line, False) for call in firsts]
+        # NCCL connects inside a call, and a barrier waits in there.
+        if all(self._holds_its_thread(rank, call) for call in current):
+            heads += current.values()
         if not heads:
-            return None
-        call = min(heads, key=lambda call: bool(call.wait_stream))
-        return Blocked(call, self._matching.absent(rank, call) + self._late(rank, call))
+            return []
+        call, line, in_background = min(heads, key=lambda head: bool(head.call.wait_stream))
+        absent = self._matching.absent(rank, call) + self._late(rank, call)
+        return [Blocked(call, absent, line, in_background)]
+
+    def _holds_its_thread(self, rank: int, call: Call) -> bool:
+        lost = call in self._lost[rank]
+        return lost or bool(self._late(rank, call)) or _hopeless(self._matching, rank, call)
 
     def _ends(self, rank: int, call: Call) -> bool:
         if call.op == Op.send and call.size <= _BUFFERED_BYTES:

@@ -1,22 +1,26 @@
 """Why ranks failed to meet. Each function knows one mistake, and says nothing about others."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
 from stepjudge.judge.journal.blocked import Blocked
-from stepjudge.judge.journal.matching import MESSAGES, Matching, Meeting, agree
+from stepjudge.judge.journal.matching import MESSAGES, Matching, Meeting, agree, waited_twice
 from stepjudge.judge.journal.wording import action, name_ranks, on_group, payload, place
-from stepjudge.protocol.journal import HASHED, Call, Op
+from stepjudge.protocol.journal import HASHED, NOBODY, Call, Op
 
 
 @dataclass(frozen=True)
 class Scene:
     matching: Matching
     file: str
-    blocked: dict[int, Blocked]
-    """What each rank waits in. In a deadlock the others have returned."""
+    blocked: dict[int, list[Blocked]]
+    """What each rank's threads wait in. In a deadlock the other ranks have returned."""
+
+    def waits(self) -> Iterator[tuple[int, Call]]:
+        for rank, threads in self.blocked.items():
+            yield from ((rank, blocked.call) for blocked in threads)
 
     def contrast(self, calls: Meeting, describe: Callable[[Call], str]) -> str:
         """`X on ranks 0, 1 (train.py:5), but Y on rank 2 (train.py:7)`."""
@@ -31,7 +35,8 @@ class Scene:
 
 
 def likely_cause(scene: Scene) -> str:
-    suspects = (_groups, _collectives, _warm_up, _addresses, _returned, _cycle, unequal_message)
+    specific = (_groups, _collectives, _handles, _warm_up, _addresses, _store, _splits)
+    suspects = (*specific, _returned, _cycle, unequal_message)
     causes = filter(None, (suspect(scene) for suspect in suspects))
     return next(causes, "the ranks don't make the same calls in the same order.")
 
@@ -66,7 +71,7 @@ def _groups(scene: Scene) -> str | None:
         if len({call.members for call in calls.values()}) > 1:
             return f"group number {number} is {scene.contrast(calls, action)}. {rule}"
         others = set(range(len(scene.matching.logs))) - set(calls)
-        if others and any(call.op == Op.new_group for call, _ in scene.blocked.values()):
+        if others and any(call.op == Op.new_group for _, call in scene.waits()):
             call = calls[min(calls)]
             return (
                 f"only {name_ranks(calls)} called {action(call)} at "
@@ -92,6 +97,45 @@ def _collectives(scene: Scene) -> str | None:
                 f"Every member must give {name} the same global rank."
             )
         return f"the {name} {where} has {scene.contrast(meeting, payload)}. The sizes must agree."
+    return None
+
+
+def _handles(scene: Scene) -> str | None:
+    for rank, call in scene.waits():
+        if waited_twice(call):
+            return (
+                f"rank {rank} waits a second time for the {action(call)} that it began at "
+                f"{place(scene.file, call.line)}. On gloo that never ends. Call wait() only once."
+            )
+        dropped = scene.matching.dropped_in_the_way(rank, call)
+        if dropped and scene.matching.matched(rank, call):
+            owner, message = dropped
+            return (
+                f"rank {owner} threw away the handle of its {action(message)} at "
+                f"{place(scene.file, message.line)}, and gloo gives up such a message. "
+                f"Keep what i{Op(message.op).name} returns, and call its wait()."
+            )
+    return None
+
+
+def _store(scene: Scene) -> str | None:
+    for rank, call in scene.waits():
+        if call.op == Op.store_wait:
+            return (
+                f"rank {rank} waits at {place(scene.file, call.line)} for a key that no rank has "
+                "put in the store. Set it before any call that waits for this rank."
+            )
+    return None
+
+
+def _splits(scene: Scene) -> str | None:
+    """The journal has no split sizes, but little else can hold up an all-to-all that all joined."""
+    for rank, call in scene.waits():
+        if call.op == Op.all_to_all and not any(own.proven for own in scene.blocked[rank]):
+            return (
+                f"the split sizes of the all_to_all at {place(scene.file, call.line)} disagree. "
+                "Each rank must expect from a peer just what that peer sends to it."
+            )
     return None
 
 
@@ -136,14 +180,14 @@ def _is_send(call: Call) -> bool:
 
 
 def _receives(scene: Scene, rank: int, peer: int) -> bool:
-    blocked = scene.blocked.get(rank)
-    return blocked is not None and (blocked.call.op, blocked.call.peer) == (Op.recv, peer)
+    return any((r, call.op, call.peer) == (rank, Op.recv, peer) for r, call in scene.waits())
 
 
 def _addresses(scene: Scene) -> str | None:
-    for rank, (call, _) in scene.blocked.items():
-        for other in scene.matching.unmatched[call.peer] if call.op in MESSAGES else []:
-            if other.op in MESSAGES and other.op != call.op and other.peer == rank:
+    for rank, call in scene.waits():
+        addressed = call.op in MESSAGES and call.peer != NOBODY
+        for other in scene.matching.unmatched[call.peer] if addressed else []:
+            if other.op in MESSAGES and other.op != call.op and other.peer in (rank, NOBODY):
                 both = {rank: call, call.peer: other}
                 ends = scene.contrast(both, lambda c: f"{action(c)} {on_group(c)}")
                 return f"two ends of a message differ in their group or tag: {ends}."
@@ -151,8 +195,8 @@ def _addresses(scene: Scene) -> str | None:
 
 
 def _returned(scene: Scene) -> str | None:
-    for rank, (call, absent) in scene.blocked.items():
-        if gone := set(absent) - set(scene.blocked):
+    for rank, call in scene.waits():
+        if gone := set(scene.matching.absent(rank, call)) - set(scene.blocked):
             return (
                 f"{name_ranks(gone)} returned from inner_steps without joining the "
                 f"{action(call)} that rank {rank} began at {place(scene.file, call.line)}."
@@ -161,15 +205,16 @@ def _returned(scene: Scene) -> str | None:
 
 
 def _cycle(scene: Scene) -> str | None:
-    for start in scene.blocked:
+    blocked = {rank: threads[0] for rank, threads in scene.blocked.items()}
+    for start in blocked:
         path = [start]
-        while path.count(path[-1]) == 1 and (last := scene.blocked.get(path[-1])) and last.absent:
+        while path.count(path[-1]) == 1 and (last := blocked.get(path[-1])) and last.absent:
             path.append(last.absent[0])
         if path.count(path[-1]) == 1:
             continue
         cycle = path[path.index(path[-1]) :]
         ring = " waits for ".join(f"rank {rank}" for rank in cycle)
-        ops = {scene.blocked[rank].call.op for rank in cycle}
+        ops = {blocked[rank].call.op for rank in cycle}
         if ops in ({Op.recv}, {Op.send}):
             kind = "receives" if Op.recv in ops else "sends"
             advice = "Let one side go first, or post both ends with batch_isend_irecv."

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from stepjudge.judge.journal.reading import Log
-from stepjudge.protocol.journal import CAPACITY, NOBODY, Call, Op
+from stepjudge.protocol.journal import CAPACITY, DROPPED, NOBODY, Call, Op
 
 MESSAGES = (Op.send, Op.recv)
 LOCAL = (Op.backward, Op.optimizer)
@@ -32,13 +32,17 @@ def agree(meeting: Meeting) -> bool:
     return len({(call.op, call.peer, call.size) for call in calls}) == 1
 
 
+def waited_twice(call: Call) -> bool:
+    return call.op in MESSAGES and call.wait_start > call.wait_end > 0
+
+
 class Matching:
     def __init__(self, logs: list[Log]) -> None:
         self.logs = logs
         self._meetings: dict[tuple[int, ...], Meeting] = defaultdict(dict)
         # A receive from any source upsets the numbering, so to such a rank only totals count.
-        self._open_to_all: set[tuple[int, int]] = set()
-        self._in_flight: Counter[tuple[int, int]] = Counter()
+        self._open_to_all: set[tuple[int, ...]] = set()
+        self._in_flight: Counter[tuple[int, ...]] = Counter()
         for rank, call in self.exchanges():
             self._meetings[_key(rank, call)][rank] = call
             if call.op in MESSAGES:
@@ -51,7 +55,8 @@ class Matching:
             yield from ((rank, call) for call in log.calls.values() if call.op not in LOCAL)
 
     def meeting(self, rank: int, call: Call) -> Meeting:
-        return {rank: call} if self._unnumbered(rank, call) else self._meetings[_key(rank, call)]
+        alone = call.op == Op.store_wait or self._unnumbered(rank, call)
+        return {rank: call} if alone else self._meetings[_key(rank, call)]
 
     def absent(self, rank: int, call: Call) -> list[int]:
         """The participants that have not come to this call."""
@@ -78,12 +83,31 @@ class Matching:
             for rank, log in enumerate(self.logs)
         ]
 
+    def dropped_in_the_way(self, rank: int, call: Call) -> tuple[int, Call] | None:
+        """A message without a handle holds up its other end, and all else on its connection."""
+        ranks = {NOBODY, *participants(rank, call)}
+        between = (pair for pair in self._dropped if {pair[0], pair[1].peer} <= ranks)
+        return next((pair for pair in between if pair[1].group == call.group), None)
+
+    @cached_property
+    def _dropped(self) -> list[tuple[int, Call]]:
+        """But for the sends that arrived all the same. Sends come first, being the surer."""
+        dropped = [
+            (rank, call)
+            for rank, call in self.exchanges()
+            if call.op in MESSAGES and call.wait_end == DROPPED
+            if not any(
+                c.op == Op.recv and c.wait_end > 0 for c in self.meeting(rank, call).values()
+            )
+        ]
+        return sorted(dropped, key=lambda pair: (pair[1].op != Op.send, pair[1].issued))
+
     def _unnumbered(self, rank: int, call: Call) -> bool:
         return call.op in MESSAGES and _inbox(rank, call) in self._open_to_all
 
 
-def _inbox(rank: int, call: Call) -> tuple[int, int]:
-    return call.group, call.peer if call.op == Op.send else rank
+def _inbox(rank: int, call: Call) -> tuple[int, ...]:
+    return call.group, call.tag, call.peer if call.op == Op.send else rank
 
 
 def _key(rank: int, call: Call) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from stepjudge.contract.verdict import Diagnostics
 from stepjudge.judge.journal import causes, ledger, timeline
 from stepjudge.judge.journal.matching import Matching
 from stepjudge.judge.journal.reading import Journals
-from stepjudge.judge.journal.wording import place
+from stepjudge.judge.journal.wording import action, place
 from stepjudge.judge.verify.diagnosis import is_accounted_for
 from stepjudge.protocol.journal import StandIn
 
@@ -59,5 +59,7 @@ def _explain(code: str, scene: causes.Scene) -> Iterator[str]:
             if log.header.line > 0 and not log.header.returned:
                 state = "waiting" if log.header.waiting else "last seen"
                 yield f"rank {rank} was {state} at {place(scene.file, log.header.line)}"
+                for call, line, _ in (own for own in log.current if own.in_background):
+                    yield f"  a thread of its was at {place(scene.file, line)} in {action(call)}"
     if code != ErrorCode.deadlock and (mismatch := causes.mismatch(scene)):
         yield f"Likely cause: {mismatch}"

@@ -6,7 +6,7 @@ from itertools import islice
 from stepjudge.contract.profile import Lane, Profile, Span, SpanKind
 from stepjudge.judge.journal.ledger import waits
 from stepjudge.judge.journal.matching import LOCAL, Matching
-from stepjudge.judge.journal.wording import action, on_group
+from stepjudge.judge.journal.wording import action_on_group
 from stepjudge.protocol.journal import Call, Op
 
 _MOST_SPANS = 20_000
@@ -76,6 +76,6 @@ def _span(raw: _Raw, origin: int) -> Span:
     elif call.op in LOCAL or call.op == Op.new_group:
         name = Op(call.op).name
     else:
-        name = f"{action(call)} {on_group(call)}"
+        name = action_on_group(call)
     line = call.line if call else 0
     return Span((begin - origin) // 1000, (stop - origin) // 1000, kind, name, line)

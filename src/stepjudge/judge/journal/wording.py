@@ -26,10 +26,17 @@ def action(call: Call) -> str:
     op = Op(call.op)
     if op is Op.new_group:
         return f"new_group({ranks_in(call.members)})"
+    if op is Op.store_wait:
+        return "a wait for a store's key"
     if call.peer == NOBODY:
         return "recv from any rank" if op is Op.recv else op.name
     tag = f" with tag {call.tag}" if op in MESSAGES and call.tag else ""
     return f"{op.name} {'to' if op in _TOWARDS else 'from'} rank {call.peer}{tag}"
+
+
+def action_on_group(call: Call) -> str:
+    groupless = call.op in (Op.new_group, Op.store_wait)
+    return action(call) if groupless else f"{action(call)} {on_group(call)}"
 
 
 def payload(call: Call) -> str:

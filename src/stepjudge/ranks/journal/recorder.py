@@ -5,12 +5,13 @@ go through. Sends and receives nearly always start in Python, and are caught the
 """
 
 import inspect
+import weakref
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 import torch
@@ -29,6 +30,10 @@ _MESSAGES = {
     "recv_anysource": ("recv_any_source_", Op.recv),
 }
 _FUNCTIONAL_MESSAGES = ("isend", "irecv", "batch_p2p_ops")
+# Not their base class: a store that is written in Python would take our wrapper for its own method.
+_STORES = (dist.TCPStore, dist.PrefixStore, dist.FileStore, dist.HashStore)
+# A store's methods that wait for a key, and where each takes a timeout.
+_STORE_WAITS = {"wait": 1, "barrier": 2, "get": 1, "multi_get": 1, "queue_pop": 2}
 # The payload is the first argument, except where that is only a part, or on the root alone.
 _SECOND_ARGUMENT = (Op.reduce_scatter, Op.all_to_all, Op.gather)
 _FUNCTIONAL = getattr(torch.ops, internals.FUNCTIONAL)
@@ -66,6 +71,7 @@ def recording(journal: Journal) -> Iterator[None]:
             setattr(owner, name, lambda *args, **kwargs: opaque(original, *args, **kwargs))
 
         internals.never_compile(_Recorder.call, _Recorder.wait_tensor, _Recorder.functional_message)
+        internals.never_compile(_Recorder.let_go)
         for op, names in internals.COLLECTIVES.items():
             for name in names:
                 recorder.hook(name, op)
@@ -79,6 +85,9 @@ def recording(journal: Journal) -> Iterator[None]:
         wrap(dist.Work, "wait", recorder.wait_work)
         wrap(torch.Future, "wait", recorder.wait_future)
         wrap(*internals.NEW_GROUP, recorder.new_group)
+        for store, (method, timeout_at) in product(_STORES, _STORE_WAITS.items()):
+            if hasattr(store, method):
+                wrap(store, method, partial(recorder.wait_store, timeout_at))
         if journal.profile:
             wrap(*internals.RUN_BACKWARD, recorder.backward)
             stack.enter_context(optimizer.register_optimizer_step_pre_hook(recorder.before_step))
@@ -93,6 +102,8 @@ class _Recorder:
         self._groups: dict[str, _Group] = {}
         self._numbers: defaultdict[tuple[int, ...], int] = defaultdict(int)
         self._by_work: dict[int, Entry] = {}
+        self._handles: dict[int, tuple[Entry, object]] = {}
+        """Gloo's messages whose handles are alive, each with a weak reference to its handle."""
         self._by_storage: dict[int, Entry] = {}
         self._batch: list[Entry] = []
         self._step: Entry
@@ -107,6 +118,8 @@ class _Recorder:
             result = operator.overload.redispatch(keys & BELOW_HOOKS, *arguments, **options)
         finally:
             self.journal.launched(entry)
+        if operator.op is Op.monitored_barrier:  # It has done its waiting.
+            return result
         at = operator.is_async
         if self.journal.on_gpu and at is not None and at < len(arguments) and not arguments[at]:
             self._wait([entry], lambda: None)  # NCCL has put it on the calling stream.
@@ -131,13 +144,24 @@ class _Recorder:
         if not self._messages_hooked:
             entry = self._describe(operator, group, (*given[:1], group, *given[1:]))
         if entry is None:
-            return original(group, *given, **options)
-        try:
-            work = original(group, *given)
-        finally:
-            self.journal.launched(entry)
-        self._expect(entry, work)
+            work = original(group, *given, **options)
+            if (entry := self._by_work.pop(id(work), None)) is None:
+                return work
+        else:
+            try:
+                work = original(group, *given)
+            finally:
+                self.journal.launched(entry)
+        if work is not None and given and given[0][0].is_cpu:
+            # Gloo gives a message up with its handle, and blocks in a second wait for it.
+            key = id(work)
+            self._handles[key] = entry, weakref.ref(work, partial(self.let_go, key))
+        else:
+            self._expect(entry, work)
         return work
+
+    def let_go(self, key: int, _: object) -> None:
+        self.journal.let_go(self._handles.pop(key)[0])
 
     def functional_message(self, overload: Any, keys: Any, *arguments: Any, **options: Any) -> Any:
         self._hook_messages()
@@ -155,7 +179,9 @@ class _Recorder:
 
     def wait_work(self, original: Any, work: Any, *arguments: Any, **options: Any) -> Any:
         self._last_work = None
-        if (entry := self._by_work.pop(id(work), None)) is None:
+        if handle := self._handles.get(id(work)):
+            entries = [handle[0]]
+        elif (entry := self._by_work.pop(id(work), None)) is None:
             entries, self._batch = self._batch, []
         else:
             entries = [entry]
@@ -169,10 +195,19 @@ class _Recorder:
     def wait_future(self, original: Any, future: Any) -> Any:
         return self._wait([], original, future)
 
+    def wait_store(self, timeout_at: int, original: Any, *arguments: Any, **options: Any) -> Any:
+        timed = "timeout" in options or len(arguments[1:]) > timeout_at
+        entry = self.journal.add(Op.store_wait, peer=NOBODY, tag=timed)
+        self.journal.launched(entry)
+        return self._wait([entry], original, *arguments, **options)
+
     def new_group(self, original: Any, *arguments: Any, **options: Any) -> Any:
         self._groups.clear()  # A name can be used again.
         group = _group(*internals.new_group_of(original, *arguments, **options))
-        entry = self.journal.add(Op.new_group, group.id, group.members, NOBODY, NOBODY)
+        # Downwards, to keep clear of the group's own calls.
+        self._numbers[Op.new_group, group.id, group.members] -= 1
+        number = self._numbers[Op.new_group, group.id, group.members]
+        entry = self.journal.add(Op.new_group, group.id, group.members, number, NOBODY)
         self.journal.launched(entry)
         return self._wait([entry], original, *arguments, **options)
 

@@ -1,78 +1,98 @@
 """A thread that looks at a rank's stacks once a second, and notes where it stands still."""
 
-import re
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
+from types import FrameType
 
-import torch
+from stepjudge.protocol.journal import Thread
+from stepjudge.ranks.journal import threads
+from stepjudge.ranks.journal.threads import State
+from stepjudge.ranks.journal.writing import Journal
 
-from stepjudge.ranks.journal.writing import Journal, main_frame
-
-# Where torch waits for a peer in C++, out of the recorder's sight.
-_WAITING_PLACES = tuple(
-    f"{Path(torch.__file__).parent}/{part}/"
-    for part in ("distributed", "nn/parallel", "autograd", "futures")
-)
-# Where a thread waits for a compiler's process, or runs one in C++.
-_COMPILER = re.compile(
-    r"/subprocess\.py|/concurrent/futures/_base\.py|/triton/(compiler|backends)/"
-)
-# Gloo's own threads poll, so a waiting process is never quite idle.
-_IDLE_SHARE = 0.2
+HEARTBEAT_SECONDS = 25
+"""After so long, a daemon thread that only ever wakes to nap again is taken for a heartbeat."""
+# Gloo's own threads poll, so a waiting process is never quite idle. Nor is a thread that polls.
+_IDLE_SHARE, _IDLE_TICKS = 0.2, 1
 
 
 @contextmanager
 def sampling_stacks(journal: Journal) -> Iterator[None]:
     stop = threading.Event()
-    threading.Thread(target=_sample, args=(journal, stop), name="sampler", daemon=True).start()
+
+    def sample() -> None:
+        sampler = Sampler(journal)
+        while not stop.wait(1):
+            sampler.look()
+
+    threading.Thread(target=sample, name="sampler", daemon=True).start()
     try:
         yield
     finally:
         stop.set()
 
 
-def _sample(journal: Journal, stop: threading.Event) -> None:
-    before, used = None, time.process_time()
-    while not stop.wait(1):
-        journal["line"] = journal.line(main_frame())
-        now: list[object] = [journal["calls"], journal["waiting"], _positions()]
-        waits = False
-        if journal.on_gpu:  # A host that waits for its GPU spins, in any call at all.
-            waits = not _compiling()
-        elif journal["waiting"] or _in_waiting_place():
-            now.append(_ticks())
-            waits = time.process_time() - used < _IDLE_SHARE
-        journal["still"] = journal["still"] + 1 if waits and now == before else 0
-        before, used = now, time.process_time()
+class Sampler:
+    """A rank stands still while no thread moves, and none can go on by itself."""
 
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._places: object = None
+        self._seconds = 0
+        self._used, self._ticks = time.process_time(), 0
+        self._naps: dict[threading.Thread, int] = {}
+        """Each napping thread's count when the standstill began."""
 
-def _positions() -> dict[int, tuple[int, int]]:
-    frames = sys._current_frames()
-    del frames[threading.get_ident()]
-    return {thread: (id(frame.f_code), frame.f_lasti) for thread, frame in frames.items()}
+    def look(self) -> None:
+        """Call it once a second, from a thread that does nothing else."""
+        journal, frames = self._journal, sys._current_frames()
+        del frames[threading.get_ident()]
+        waiting = {ident: journal.waiting.get(ident, 0) for ident in frames}
+        self._note(frames, waiting)
+        positions = {ident: (id(frame.f_code), frame.f_lasti) for ident, frame in frames.items()}
+        before, self._places = self._places, (journal["calls"], waiting, positions)
+        used, self._used = self._used, time.process_time()
+        # A host that waits for its GPU spins, in any call at all.
+        idle = journal.on_gpu or self._used - used < _IDLE_SHARE
+        # The kernel is asked last, so that a rank at work pays nothing for it.
+        nappers = self._nappers(frames, waiting) if idle and before == self._places else None
+        if nappers is None:
+            self._seconds, self._naps = 0, {}
+        else:
+            self._seconds += 1
+        journal["still"] = self._despite(nappers) if nappers else self._seconds
 
+    def _note(self, frames: dict[int, FrameType], waiting: dict[int, int]) -> None:
+        journal, main = self._journal, threading.main_thread().ident or 0
+        journal["waiting"], journal["line"] = waiting.get(main, 0), journal.line(frames.get(main))
+        others = (ident for ident in frames if waiting[ident] and ident != main)
+        journal.note_threads([Thread(waiting[i], journal.line(frames[i])) for i in others])
 
-def _in_waiting_place() -> bool:
-    frame = main_frame()
-    return frame is not None and frame.f_code.co_filename.startswith(_WAITING_PLACES)
+    def _nappers(
+        self, frames: dict[int, FrameType], waiting: dict[int, int]
+    ) -> list[threading.Thread] | None:
+        """The daemon threads that nap, or None unless all the other threads are held."""
+        known = {thread.ident: thread for thread in threading.enumerate() if thread.ident in frames}
+        on_gpu, nappers = self._journal.on_gpu, []
+        ticks, self._ticks = self._ticks, sum(map(threads.ticks, known.values()))
+        if self._seconds and not on_gpu and self._ticks - ticks > _IDLE_TICKS:
+            return None
+        for ident in (ident for ident in frames if not waiting[ident]):
+            thread = known.get(ident)
+            state = threads.state_of(thread, frames[ident], self._journal.file)
+            if state is State.napping and thread and thread.daemon:
+                nappers.append(thread)
+            elif state is not State.held and not (on_gpu and state is State.running):
+                return None
+        return nappers
 
-
-def _compiling() -> bool:
-    stacks = (traceback.walk_stack(frame) for frame in sys._current_frames().values())
-    return any(_COMPILER.search(f.f_code.co_filename) for stack in stacks for f, _ in stack)
-
-
-def _ticks() -> list[list[str]]:
-    """The processor time of each other Python thread."""
-    ticks = []
-    for thread in threading.enumerate():
-        if thread is not threading.current_thread():
-            with suppress(OSError):
-                status = Path(f"/proc/self/task/{thread.native_id}/stat").read_text()
-                ticks.append(status.rpartition(")")[2].split()[11:13])
-    return ticks
+    def _despite(self, nappers: list[threading.Thread]) -> int:
+        """One long sleep will end, and so may a loop that watches a child process."""
+        now = {thread: threads.naps(thread) for thread in nappers}
+        self._naps = now | self._naps
+        beating = all(now[thread] > self._naps[thread] for thread in nappers)
+        if not beating or threads.has_children():
+            return 0
+        return max(0, self._seconds - HEARTBEAT_SECONDS)

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from threading import get_ident
 from types import FrameType
 from typing import Any
 
@@ -14,17 +15,21 @@ import torch
 from stepjudge.protocol.journal import (
     CALL,
     CAPACITY,
+    DROPPED,
     SIZE,
     SOMETHING,
+    THREAD,
+    THREADS_OFFSET,
     WORD,
     Call,
     Header,
     Op,
+    Thread,
     offset_of,
 )
 
 _HEADER = {name: word for word, name in enumerate(Header._fields)}
-_CALLS, _WAITING = _HEADER["calls"], _HEADER["waiting"]
+_CALLS = _HEADER["calls"]
 _ISSUED, _LAUNCHED, _WAIT_LINE, _WAIT_START, _WAIT_END = map(
     Call._fields.index, ("issued", "launched", "wait_line", "wait_start", "wait_end")
 )
@@ -46,6 +51,8 @@ class Journal:
         self._words = memoryview(self._memory).cast("q")
         self._indices = itertools.count()
         self._events: list[tuple[int, Any]] = []
+        self.waiting: dict[int, int] = {}
+        """What each thread is in, as in the header. The stack sampler passes it on to the judge."""
 
     def __getitem__(self, field: str) -> int:
         return self._words[_HEADER[field]]
@@ -65,7 +72,7 @@ class Journal:
         size: int = 0,
         dtype: bytes = b"",
     ) -> Entry:
-        """The rank is in this call until `launched`. NCCL connects inside a group's first."""
+        """The thread is in this call until `launched`. NCCL connects inside a group's first."""
         index, words = next(self._indices), self._words
         # Autograd's threads work for the main thread's line.
         offset, line = offset_of(index), self.line(sys._getframe(1)) or self.line(main_frame())
@@ -75,13 +82,13 @@ class Journal:
         if index >= words[_CALLS]:
             words[_CALLS] = index + 1
         if members:  # Local work has none.
-            words[_WAITING] = index + 1
+            self.waiting[get_ident()] = index + 1
         if self._follows_stream:
             self._follow(offset // WORD + _ISSUED)
         return index, offset // WORD
 
     def launched(self, entry: Entry) -> None:
-        self._words[_WAITING], self._words[entry[1] + _LAUNCHED] = 0, time.monotonic_ns()
+        self.waiting[get_ident()], self._words[entry[1] + _LAUNCHED] = 0, time.monotonic_ns()
         if self._follows_stream:
             self._follow(entry[1] + _LAUNCHED)
 
@@ -94,14 +101,25 @@ class Journal:
                 words[word + _WAIT_LINE] = self.line(sys._getframe(1)) or self.line(main_frame())
                 if self._follows_stream:
                     self._follow(word + _WAIT_START)
-        words[_WAITING] = entries[0][0] + 1 if entries else SOMETHING
+        self.waiting[get_ident()] = entries[0][0] + 1 if entries else SOMETHING
 
     def end_wait(self, entries: Sequence[Entry]) -> None:
-        self._words[_WAITING] = 0
+        self.waiting[get_ident()] = 0
         if entries:  # A batch's time counts once.
             self._words[entries[0][1] + _WAIT_END] = time.monotonic_ns()
             if self._follows_stream:
                 self._follow(entries[0][1] + _WAIT_END)
+
+    def let_go(self, entry: Entry) -> None:
+        """A message's handle is gone."""
+        (index, word), words = entry, self._words
+        if not words[word + _WAIT_START] and index >= words[_CALLS] - CAPACITY:
+            words[word + _WAIT_END] = DROPPED
+
+    def note_threads(self, threads: Sequence[Thread]) -> None:
+        room = SIZE - THREADS_OFFSET
+        table = b"".join(THREAD.pack(*thread) for thread in threads)
+        self._memory[THREADS_OFFSET:] = table[:room].ljust(room, b"\0")
 
     def line(self, frame: FrameType | None) -> int:
         """The submission's innermost line, or 0."""
