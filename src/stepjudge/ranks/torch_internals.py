@@ -48,7 +48,7 @@ CPU_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
 NEW_GROUP = c10d, "_new_process_group_helper"
 RUN_BACKWARD = torch.autograd, "_engine_run_backward"
 COMPILER_FILES = re.compile(
-    r"/torch/(_dynamo/convert_frame|_inductor/(async_compile|codecache))\.py"
+    r"/torch/(_dynamo/convert_frame|_inductor/(compile_fx|async_compile|codecache))\.py"
 )
 """A thread with one of these on its stack compiles, or waits for a compiler."""
 COMPILE_POOL_FILES = re.compile(r"/torch/_inductor/compile_worker/")

@@ -10,15 +10,19 @@ class Hang(NamedTuple):
     cause: str
     waits: dict[int, str | None]
     """For some ranks, the comment on the line at which each waits, or None if it has returned."""
+    threads: dict[int, str] | None = None
+    """Likewise for a background thread of some ranks."""
 
     @property
     def text(self):
-        return submission(f"x = torch.zeros(8)\n{self.code}")
+        return submission(f"x = torch.zeros(8)\n{self.code}", top=_IMPORTS)
 
     def line(self, comment):
         lines = self.text.splitlines()
         return next(n for n, line in enumerate(lines, 1) if line.endswith(f"# {comment}"))
 
+
+_IMPORTS = "import threading, time\nfrom concurrent.futures import ThreadPoolExecutor"
 
 # Two micro-batches on four stages. Sends don't block, so only the count is wrong.
 _ONE_F_ONE_B = """
@@ -112,5 +116,68 @@ HANGS = {
         "if rank == 1:\n    dist.irecv(x, 0).wait()  # recv",
         "differ in their group or tag: send to rank 1 with tag 5",
         {0: "send", 1: "recv", 2: None},
+    ),
+    "an isend whose handle is thrown away": Hang(
+        "if rank == 0:\n    dist.isend(x, 1)\ndist.barrier()\n"
+        "if rank == 1:\n    dist.recv(x, 0)  # recv\ndist.barrier()  # after",
+        r"rank 0 threw away the handle of its send to rank 1 at train.py:\d+",
+        {1: "recv", 2: "after"},
+    ),
+    "a monitored barrier that one rank leaves out": Hang(
+        "if rank != 1:\n    dist.monitored_barrier()  # barrier\ndist.all_reduce(x)  # reduce",
+        "different collectives .* monitored_barrier on ranks 0, 2, 3 .* all_reduce on rank 1",
+        {0: "barrier", 1: "reduce", 3: "barrier"},
+    ),
+    "a cycle of receives in threads": Hang(
+        "def receive():\n    dist.recv(x, (rank + 1) % 4)  # recv\n"
+        "ThreadPoolExecutor(1).submit(receive).result()  # result\ndist.send(x, (rank - 1) % 4)",
+        "a cycle of receives: rank 0 waits for rank 1 waits for rank 2",
+        dict.fromkeys(range(4), "result"),
+        dict.fromkeys(range(4), "recv"),
+    ),
+}
+
+RARER_HANGS = {
+    "an irecv whose handle is thrown away": Hang(
+        "if rank == 1:\n    dist.irecv(x, 0)\ndist.barrier()\n"
+        "if rank == 0:\n    dist.send(x, 1)\ndist.barrier()\n"
+        "if rank == 0:\n    dist.send(x, 1)\nif rank == 1:\n    dist.recv(x, 0)\ndist.barrier()",
+        r"rank 1 threw away the handle of its recv from rank 0 at train.py:\d+",
+        {},
+    ),
+    "a second wait for one message": Hang(
+        "if rank < 2:\n    work = (dist.irecv if rank else dist.isend)(x, 1 - rank)\n"
+        "    work.wait()\n    work.wait()  # again",
+        "rank 0 waits a second time for the send to rank 1",
+        {0: "again", 1: "again", 2: None},
+    ),
+    "a key that no rank sets": Hang(
+        "if rank == 0:\n    dist.distributed_c10d._get_default_store().get('key')  # get\n"
+        "dist.barrier()  # after",
+        r"rank 0 waits at train.py:\d+ for a key that no rank has put in the store",
+        {0: "get", 1: "after"},
+    ),
+    "a future that one rank leaves out": Hang(
+        "if rank:\n    dist.all_reduce(x, async_op=True).get_future().wait()  # future",
+        "rank 0 returned from inner_steps without joining the all_reduce",
+        {0: None, 1: "future"},
+    ),
+    "split sizes that disagree": Hang(
+        "sent = [2, 0, 2, 2] if rank == 0 else [2] * 4\n"
+        "dist.all_to_all_single(x, torch.ones(sum(sent)), [2] * 4, sent)  # swap\ndist.barrier()",
+        r"the split sizes of the all_to_all at train.py:\d+ disagree",
+        {1: "swap"},
+    ),
+    "a hang beside a heartbeat": Hang(
+        "def beat():\n    while True:\n        time.sleep(2)\n"
+        "threading.Thread(target=beat, daemon=True).start()\n"
+        "if rank:\n    dist.barrier()  # barrier",
+        "rank 0 returned from inner_steps without joining the barrier",
+        {0: None, 1: "barrier"},
+    ),
+    "a hang after a compile": Hang(
+        "if rank == 0:\n    torch.compile(lambda x: x.sin() + 1)(x)\n    dist.recv(x, 1)  # recv",
+        "rank 1 returned from inner_steps without joining the recv",
+        {0: "recv", 1: None},
     ),
 }

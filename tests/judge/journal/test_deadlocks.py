@@ -2,21 +2,28 @@ import re
 
 import pytest
 
-from tests.judge.journal.hangs import HANGS
+from tests.judge.journal.hangs import HANGS, RARER_HANGS
 from tests.support import STARTERS, hparams, judge, submission
 
 slow = pytest.mark.slow
 FIRST = next(iter(HANGS))
 
 
-@pytest.mark.parametrize("name", [n if n == FIRST else pytest.param(n, marks=slow) for n in HANGS])
+@pytest.mark.parametrize(
+    "name",
+    [n if n == FIRST else pytest.param(n, marks=slow) for n in HANGS]
+    + [pytest.param(n, marks=pytest.mark.exhaustive) for n in RARER_HANGS],
+)
 def test_a_deadlock_is_located_and_explained(name):
-    hang = HANGS[name]
-    verdict = judge(hang.text, hparams(eval_timeout=60))
+    hang = (HANGS | RARER_HANGS)[name]
+    verdict = judge(hang.text, hparams(eval_timeout=60 if name in HANGS else 240))
     assert (verdict.error_code, verdict.fault) == ("deadlock", "submission"), verdict.error
     for rank, comment in hang.waits.items():
-        state = f"waits at train.py:{hang.line(comment)} in" if comment else "has returned"
-        assert f"\nrank {rank} {state} " in verdict.error
+        how = "for a thread" if rank in (hang.threads or {}) else "in "
+        state = f"waits at train.py:{hang.line(comment)} {how}" if comment else "has returned "
+        assert f"\nrank {rank} {state}" in verdict.error
+    for rank, comment in (hang.threads or {}).items():
+        assert f"a thread of rank {rank} waits at train.py:{hang.line(comment)} in" in verdict.error
     assert re.search(f"\nLikely cause: .*{hang.cause}", verdict.error), verdict.error
 
 
@@ -47,6 +54,53 @@ def test_a_rank_that_is_busy_for_a_minute_is_left_alone():
     verdict = judge(submission(busy))
     assert verdict.success, verdict.error
     assert verdict.wall_time_seconds > 60
+
+
+RELAY = """
+import threading, time
+from concurrent.futures import ThreadPoolExecutor
+
+def slow_backend(graph, inputs):
+    time.sleep(10)
+    return graph
+
+def relay(rank, backend):
+    x, answer = torch.ones(8), torch.zeros(8)
+    with ThreadPoolExecutor(1) as pool:
+        received = pool.submit(dist.recv, answer, (rank - 1) % 4)
+        if rank:
+            received.result()
+        else:
+            x = torch.compile(lambda x: x.sin() + 1, backend=backend)(x)
+        dist.send(x, (rank + 1) % 4)
+"""
+
+
+@pytest.mark.parametrize(
+    "backend",
+    [
+        pytest.param("slow_backend", marks=slow),
+        pytest.param("'inductor'", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_a_rank_that_compiles_while_its_thread_receives_is_left_alone(backend):
+    verdict = judge(submission(f"if not timed:\n    relay(rank, {backend})", top=RELAY))
+    assert verdict.success, verdict.error
+
+
+@slow
+def test_a_thread_that_sleeps_before_it_sends_is_left_alone_even_if_its_rank_has_returned():
+    late = """
+    def send_late():
+        time.sleep(10)
+        dist.send(torch.ones(8), 1)
+    if rank == 0 and not timed:
+        threading.Thread(target=send_late, daemon=True).start()
+    if rank == 1 and not timed:
+        dist.recv(torch.zeros(8), 0)
+    """
+    verdict = judge(submission(after=late, top="import threading, time"))
+    assert verdict.success, verdict.error
 
 
 @slow

@@ -1,5 +1,6 @@
 """What a thread that stands still is doing, by its stack and by the kernel's account of it."""
 
+import concurrent.futures.thread
 import os
 import platform
 import re
@@ -36,6 +37,7 @@ _COMPILER = re.compile(
 )
 # Libraries' threads that stay for good, and never start any work.
 _CARETAKER = re.compile(rf"{internals.COMPILE_POOL_FILES.pattern}|/tqdm/_monitor\.py")
+_LIBRARY_WAITS = (threading.__file__, concurrent.futures.thread.__file__)
 # The numbers of futex and clock_nanosleep.
 _SYSTEM_CALLS = {"x86_64": ("202", "230"), "aarch64": ("98", "115")}.get(platform.machine())
 _FUTEX_PRIVATE = 128
@@ -53,8 +55,7 @@ def state_of(thread: threading.Thread | None, frame: FrameType, file: str) -> St
         return State.held
     if thread is None:
         return State.running
-    # Where the kernel doesn't tell, as under gVisor, most background threads are idle workers.
-    return _in_the_kernel(thread) or (State.running if is_main else State.held)
+    return _in_the_kernel(thread) or _by_its_frame(frame)
 
 
 def _in_the_kernel(thread: threading.Thread) -> State | None:
@@ -68,6 +69,14 @@ def _in_the_kernel(thread: threading.Thread) -> State | None:
             return State.expecting
         return State.napping if timeout else State.held
     return {"running": State.running, sleep: State.napping}.get(words[0], State.expecting)
+
+
+def _by_its_frame(frame: FrameType) -> State:
+    """Where the kernel doesn't tell, as under gVisor, only the standard library's waits show."""
+    if frame.f_code.co_filename not in _LIBRARY_WAITS:
+        return State.running
+    timeout = frame.f_locals.get("timeout")
+    return State.held if timeout is None or timeout < 0 else State.napping
 
 
 def ticks(thread: threading.Thread) -> int:
@@ -89,7 +98,9 @@ def has_children() -> bool:
 
 
 def _read(thread: threading.Thread, name: str) -> str:
+    # After a fork, the main thread's `native_id` is still that of its parent.
+    task = os.getpid() if thread is threading.main_thread() else thread.native_id
     try:
-        return Path(f"/proc/self/task/{thread.native_id}/{name}").read_text(errors="replace")
+        return Path(f"/proc/self/task/{task}/{name}").read_text(errors="replace")
     except OSError:  # It has ended, or this kernel has no such file.
         return ""
