@@ -12,11 +12,20 @@ from hypothesis import strategies as st
 
 from stepjudge.contract.errors import SubmissionError
 from stepjudge.judge.buffers import Buffer
-from stepjudge.judge.handover import plan_handover
+from stepjudge.judge.handover import plan_handover, plan_reductions
 from stepjudge.judge.verify import reader
 from stepjudge.judge.verify import sample as sampling
 from stepjudge.protocol.channel import MAX_REPLY_BYTES, Garbled, ReplyParser
-from stepjudge.protocol.messages import LOGITS, Layout, Logits, Offer, Piece, Task, Weight
+from stepjudge.protocol.messages import (
+    LOGITS,
+    Layout,
+    Logits,
+    Offer,
+    Piece,
+    Task,
+    Unreduced,
+    Weight,
+)
 from stepjudge.static_check.strategy import Strategy
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -68,17 +77,38 @@ def logits_of(*ranks, shape=(1, 3, 12), piece=None):
     return Logits(shape=shape, ranks=ranks, last_row=piece or whole(LOGITS))
 
 
-def hand_over(offers, dtype="float32", strategy=None, values=lambda slot: VALUES):
+def piece_at(name, axes):
+    """The piece that has these indices along each dimension."""
+    gaps = [
+        (dim, at, b - a - 1)
+        for dim, axis in enumerate(axes)
+        for at, (a, b) in enumerate(pairwise(axis), 1)
+        if b - a > 1
+    ]
+    start, shape = [axis[0] for axis in axes], map(len, axes)
+    return Piece(name=name, whole=VALUES[name].shape, start=start, shape=shape, gaps=gaps)
+
+
+def indices_of(piece):
+    return [
+        [start + i + sum(n for d, at, n in piece.gaps if d == dim and at <= i) for i in range(size)]
+        for dim, (start, size) in enumerate(zip(piece.start, piece.shape, strict=True))
+    ]
+
+
+def hand_over(offers, dtype="float32", strategy=None, values=lambda slot: VALUES, into=None):
     task = TASK.model_copy(update={"dtype": dtype})
     plan = plan_handover(offers, LAYOUT, task, strategy or Strategy(pp_size=len(offers)))
     sample = sampling.draw_sample(LAYOUT, 4, "seed")
     with Buffer() as buffer:
         os.ftruncate(buffer.descriptor, plan.sizes[0])
         for slot in plan.slots:
-            box = tuple(map(slice, slot.piece.start, np.add(slot.piece.start, slot.piece.shape)))
+            box = np.ix_(*indices_of(slot.piece))
             data = np.ascontiguousarray(values(slot)[slot.piece.name][box])
             data = data if dtype == "float32" else (data.view(np.uint32) >> 16).astype(np.uint16)
             os.pwrite(buffer.descriptor, data.tobytes(), slot.offset)
+        if into:
+            reader.assemble([buffer.descriptor], plan, LAYOUT, dtype, into)
         return reader.read_result([buffer.descriptor], plan, sample, dtype), plan, sample
 
 
@@ -88,13 +118,12 @@ def frame(body):
 
 @st.composite
 def sharded(draw, name):
-    """A tensor cut at most once along each dimension, and its pieces dealt out to eight ranks."""
-    shape = VALUES[name].shape
-    spans = [list(pairwise(sorted({0, draw(st.integers(0, n)), n}))) for n in shape]
-    pieces = [
-        Piece(name=name, whole=shape, start=[a for a, _ in box], shape=[b - a for a, b in box])
-        for box in product(*spans)
-    ]
+    """A tensor with each dimension in two parts, cut or strided, dealt out to eight ranks."""
+    parts = []
+    for n in VALUES[name].shape:
+        first = draw(st.sets(st.integers(0, n - 1)) | st.integers(0, n).map(range).map(set))
+        parts.append([sorted(part) for part in (first, set(range(n)) - first) if part])
+    pieces = [piece_at(name, axes) for axes in product(*parts)]
     return dict(zip(draw(st.permutations(range(8))), pieces, strict=False))
 
 
@@ -113,11 +142,14 @@ def test_any_sharding_reads_back_as_the_whole(parts, row, dtype, sampled):
         )
         for rank in range(8)
     ]
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, Buffer() as assembled:
         patch.setattr(reader, "_CHUNK_ELEMENTS", 7)
         patch.setattr(sampling, "WEIGHT_ELEMENTS", sampled)
         patch.setattr(sampling, "_LEAST_PER_TENSOR", 2)
-        result, _, sample = hand_over(offers, dtype)
+        result, _, sample = hand_over(offers, dtype, into=assembled)
+        if dtype == "float32":
+            weights = b"".join(VALUES[weight.name].tobytes() for weight in LAYOUT.weights)
+            assert os.pread(assembled.descriptor, len(weights), 0) == weights
     spans = zip(SHAPES, sample.spans, strict=True)
     expected = np.concatenate([VALUES[name].ravel()[sample.indices[span]] for name, span in spans])
     assert np.array_equal(np.concatenate([result.weights, result.logits]), expected)
@@ -136,7 +168,16 @@ near_piece = st.builds(
     st.sampled_from(["whole", "start", "shape"]),
     extents,
 )
-any_piece = st.sampled_from([whole(name) for name in VALUES]) | near_piece | wild_piece
+gapped_piece = st.builds(
+    lambda name, gaps: piece_at(name, [[0, 1]] * VALUES[name].ndim).model_copy(
+        update={"gaps": gaps}
+    ),
+    st.sampled_from(list(VALUES)),
+    st.lists(st.tuples(*[st.sampled_from([0, 1, 2, 9, 2**40 - 1])] * 3), max_size=3).map(tuple),
+)
+any_piece = (
+    st.sampled_from([whole(name) for name in VALUES]) | near_piece | wild_piece | gapped_piece
+)
 any_offer = st.builds(
     Offer,
     total_tokens=st.none() | st.integers(-5, 5),
@@ -214,6 +255,26 @@ def test_a_complete_rank_0_spares_the_others_and_other_replicas_logits_are_ignor
     written = {rank: set(names) for rank, names in plan.offsets().items()}
     assert written == {0: {"head", "norm", "experts"}, 1: {LOGITS}}
     assert result.loss == 2.0
+
+
+@pytest.mark.parametrize(("rows", "writer"), [(1, 1), (2, 0)])
+def test_logits_with_more_rows_than_a_batch_are_those_of_all_replicas(rows, writer):
+    shard = logits_of(0, 1, shape=(2 * rows, 3, 12))
+    offers = [offer(*ALL, logits=shard.model_copy(update={"rows_after": n})) for n in (rows, 0)]
+    _, plan, _ = hand_over(offers, strategy=Strategy(dp_size=2))
+    assert [slot.rank for slot in plan.slots if slot.piece.name == LOGITS] == [writer]
+
+
+def test_ranks_reduce_only_what_all_their_peers_offer_alike_and_in_one_order():
+    def terms(*names, ranks=(0, 1), form=""):
+        return [Unreduced(name=name, ranks=ranks, form=form) for name in names]
+
+    offers = [
+        offer(unreduced=terms("norm", "embed", "head", "experts", "other")),
+        offer(unreduced=terms("embed", "norm", "other") + terms("experts", form="wider")),
+        offer(unreduced=terms("norm", ranks=(2, 3))),
+    ]
+    assert plan_reductions(offers, LAYOUT) == dict.fromkeys((0, 1), ("embed", "norm"))
 
 
 def test_copies_that_differ_and_values_that_are_not_finite_are_seen():

@@ -1,16 +1,19 @@
 """If one of these fails on a new torch, mend ranks/torch_internals.py. It has the name."""
 
 import ast
+import traceback
 from datetime import timedelta
 
 import pytest
 import torch
 import torch.distributed as dist
+from torch._inductor.compile_worker import subproc_pool
 from torch.distributed import distributed_c10d as c10d
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel
-from torch.distributed.tensor import DTensor, Shard
+from torch.distributed.tensor import DTensor, Partial, Shard
+from torch.distributed.tensor.placement_types import _StridedShard
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.checkpoint import checkpoint
 
@@ -144,6 +147,43 @@ def test_a_shards_start_and_storage(third_of_four):
     tensor = DTensor.from_local(local, init_device_mesh("cpu", (4,)), [Shard(0)])
     assert tuple(internals.shard_start(tensor)) == (6, 0)
     assert internals.local_storage(tensor).data_ptr() == local.data_ptr()
+
+
+def test_a_shards_indices_and_a_partial_tensors_terms(third_of_four):
+    mesh = init_device_mesh("cpu", (2, 2))
+    strided = DTensor.from_local(
+        torch.ones(3, 4), mesh, [_StridedShard(1, split_factor=2), Partial()]
+    )
+    assert {d: own.tolist() for d, own in internals.shard_indices(strided).items()} == {
+        1: [2, 3, 6, 7]
+    }
+    with torch.profiler.profile() as profiled:
+        internals.reduce_terms(torch.ones(4), strided).clone()
+    assert [event.name for event in profiled.events()].count("c10d::allreduce_") == 1
+
+
+def test_the_default_store_and_the_sharded_tensor(third_of_four):
+    assert isinstance(internals.default_store(), dist.Store)
+    assert issubclass(internals.ShardedTensor, torch.Tensor)
+
+
+def test_every_operator_that_communicates_is_hooked():
+    names = torch._C._dispatch_get_all_op_names()
+    operators = {name.removeprefix("c10d::") for name in names if name.startswith("c10d::")}
+    hooked = {name for names in internals.COLLECTIVES.values() for name in names}
+    assert operators - hooked <= {"send", "recv_", "recv_any_source_", "check_for_nan"}
+
+
+def test_the_compilers_files():
+    stack = []
+
+    def backend(graph, _):
+        stack.extend(frame.filename for frame in traceback.extract_stack())
+        return graph
+
+    torch.compile(lambda x: x + 1, backend=backend)(torch.ones(1))
+    assert any(map(internals.COMPILER_FILES.search, stack))
+    assert internals.COMPILE_POOL_FILES.search(subproc_pool.__file__)
 
 
 def test_the_wrappers_prefixes_and_the_flat_parameter(third_of_four):

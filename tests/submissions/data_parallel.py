@@ -2,8 +2,9 @@
 
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, StateDictType, fully_shard
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
+from torch.distributed.tensor import DTensor, Shard
 from torch.nn.parallel import DistributedDataParallel
 
 from local_test.train_tp import shard_layers
@@ -33,6 +34,20 @@ class Fsdp1(Loop):
         self.model = FullyShardedDataParallel(
             self.model, auto_wrap_policy=policy, device_id=self.device
         )
+
+
+class Fsdp1Sharded(Fsdp1):
+    """It never gathers its weights."""
+
+    def prepare(self):
+        super().prepare()
+        FullyShardedDataParallel.set_state_dict_type(self.model, StateDictType.SHARDED_STATE_DICT)
+
+
+class LogitsOfAllReplicas(Ddp):
+    def finish(self, result):
+        mesh = init_device_mesh(self.device.type, (dist.get_world_size(),))
+        result.final_logits = DTensor.from_local(self.logits, mesh, [Shard(0)])
 
 
 class Fsdp2(Loop):

@@ -1,10 +1,21 @@
 """From the ranks' untrusted offers to a plan: who writes what, where in a result buffer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from stepjudge.contract.errors import ErrorCode
-from stepjudge.protocol.messages import ITEM_SIZE, LOGITS, Layout, Logits, Offer, Piece, Task
+from stepjudge.contract.errors import ErrorCode, SubmissionError
+from stepjudge.protocol.messages import (
+    ITEM_SIZE,
+    LOGITS,
+    LOSS,
+    TOKENS,
+    Layout,
+    Logits,
+    Offer,
+    Piece,
+    Task,
+    Unreduced,
+)
 from stepjudge.static_check.strategy import Strategy
 
 _ALIGNMENT = 64
@@ -34,13 +45,53 @@ class Plan:
         return by_rank
 
 
+def plan_reductions(offers: Sequence[Offer], layout: Layout) -> dict[int, tuple[str, ...]]:
+    """What each rank is to reduce: only what all its peers will join, and all in one order."""
+    names: dict[int, set[str]] = {}
+    for rank, term, absent in _terms(offers, layout):
+        if not absent:
+            names.setdefault(rank, set()).add(term.name)
+    return {rank: tuple(sorted(own)) for rank, own in names.items()}
+
+
+def _terms(offers: Sequence[Offer], layout: Layout) -> Iterator[tuple[int, Unreduced, list[int]]]:
+    """Each with its rank, and the ranks that should have offered the like and have not."""
+    known = {LOGITS, LOSS, TOKENS, *layout.by_name()}
+    held = {rank: set(offer.unreduced) for rank, offer in enumerate(offers)}
+    for rank, offer in enumerate(offers):
+        for term in (term for term in offer.unreduced if term.name in known):
+            yield rank, term, [other for other in term.ranks if term not in held.get(other, ())]
+
+
 def plan_handover(
     offers: Sequence[Offer], layout: Layout, task: Task, strategy: Strategy, buffers: int = 1
 ) -> Plan:
     """There is one buffer for all ranks, or one for each."""
+    try:
+        return _plan(offers, layout, task, strategy, buffers)
+    except SubmissionError:
+        # A term that is of no use does no harm, unless the result is incomplete without it.
+        for rank, term, absent in _terms(offers, layout):
+            if absent:
+                raise ErrorCode.invalid_return_type(
+                    f"Rank {rank}'s {term.name} is a Partial DTensor, and rank {absent[0]} did not "
+                    "return its term. Return it on every rank of its mesh, or call full_tensor() "
+                    "on all of them first."
+                ) from None
+        raise
+
+
+def _plan(
+    offers: Sequence[Offer], layout: Layout, task: Task, strategy: Strategy, buffers: int
+) -> Plan:
     row = (task.sequence_length - 1, layout.vocab_size)
     source, logits = _logits_source(offers, strategy, row)
-    pieces = [*_logit_pieces(offers, logits, row), *_state_pieces(offers, layout)]
+    holders = {r: o.logits for r, o in enumerate(offers) if o.logits and r in logits.ranks}
+    rows_after = 0
+    if logits.shape[0] > task.batch_size:  # The rows are of several replicas.
+        first = (own for r, own in holders.items() if own.last_row and not strategy.replica_of(r))
+        rows_after = min((own.rows_after for own in first), default=0)
+    pieces = [*_logit_pieces(holders, rows_after, row), *_state_pieces(offers, layout)]
     if (loss := offers[source].final_loss) is None:
         raise ErrorCode.loss_mismatch(
             f"Rank {source} returned final_logits, so it must return final_loss."
@@ -80,12 +131,11 @@ def _logits_source(
 
 
 def _logit_pieces(
-    offers: Sequence[Offer], source: Logits, row: tuple[int, int]
+    holders: dict[int, Logits], rows_after: int, row: tuple[int, int]
 ) -> list[tuple[int, Piece]]:
     pieces: dict[Piece, int] = {}
-    for rank, offer in enumerate(offers):
-        piece = offer.logits.last_row if offer.logits and rank in source.ranks else None
-        if piece:
+    for rank, logits in holders.items():
+        if (piece := logits.last_row) and logits.rows_after == rows_after:
             if piece.name != LOGITS or not _fits(piece, row):
                 raise ErrorCode.invalid_logits_shape(
                     f"Rank {rank}'s shard of final_logits is not part of a {list(row)} row."
@@ -110,7 +160,8 @@ def _state_pieces(offers: Sequence[Offer], layout: Layout) -> list[tuple[int, Pi
         if not _fits(piece, shape := known[piece.name].shape):
             raise ErrorCode.invalid_final_state_shape(
                 f"Rank {rank}'s {piece.name} has shape {list(piece.whole)}, and must fit "
-                f"{list(shape)}. Return a weight whole, or as a DTensor."
+                f"{list(shape)}. Return a weight whole, as a DTensor, or from FSDP1's "
+                "SHARDED_STATE_DICT."
             )
     given = {known[piece.name].name for _, piece in pieces}
     if missing := [weight.name for weight in layout.weights if weight.name not in given]:
@@ -122,10 +173,8 @@ def _fits(piece: Piece, shape: tuple[int, ...]) -> bool:
     return (
         piece.whole == shape
         and len(piece.start) == len(piece.shape) == len(shape)
-        and all(
-            length > 0 and start + length <= extent
-            for start, length, extent in zip(piece.start, piece.shape, shape, strict=True)
-        )
+        and all(dim < len(shape) and 0 < at < piece.shape[dim] for dim, at, _ in piece.gaps)
+        and all(piece.shape[dim] and piece.end(dim) <= extent for dim, extent in enumerate(shape))
     )
 
 

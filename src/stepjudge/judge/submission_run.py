@@ -11,7 +11,7 @@ from stepjudge.contract.errors import ErrorCode, SubmissionError
 from stepjudge.contract.job import Job, derive_seed
 from stepjudge.judge.blame import Activity
 from stepjudge.judge.buffers import Buffer
-from stepjudge.judge.handover import Plan, plan_handover
+from stepjudge.judge.handover import Plan, plan_handover, plan_reductions
 from stepjudge.judge.journal.deadlock import Watch
 from stepjudge.judge.journal.reading import Journals
 from stepjudge.judge.session import Deadline, Order, Session
@@ -24,6 +24,7 @@ from stepjudge.protocol.messages import (
     Load,
     Message,
     Offer,
+    Reduce,
     Task,
     WarmUp,
     Write,
@@ -68,7 +69,7 @@ class SubmissionRun:
         self.session.diagnose = Watch(self.journals, source.name, link_bytes, on_gpu)
         command = WarmUp(name=source.name, text=source.text)
         with ExitStack() as stack:
-            offers = self.session.ask(self._orders(command, decoys, stack), Offer)
+            offers = self._reduced(self.session.ask(self._orders(command, decoys, stack), Offer))
         try:
             sizes = self._plan(offers).sizes
         except SubmissionError:  # A file may skip gathering its result in the warm-up.
@@ -101,6 +102,7 @@ class SubmissionRun:
 
     def _hand_over(self, offers: list[Offer]) -> Plan:
         self._enter("while handing over the result", ErrorCode.execution_failed)
+        offers = self._reduced(offers)
         self.session.diagnose = None
         plan = self._plan(offers)
         for buffer, size in zip(self.results, plan.sizes, strict=True):
@@ -117,6 +119,13 @@ class SubmissionRun:
                 "A rank kept a way to change its result after the handover."
             ) from None
         return plan
+
+    def _reduced(self, offers: list[Offer]) -> list[Offer]:
+        """The ranks do it, since a sum made here would be a last all-reduce around the link."""
+        reductions = plan_reductions(offers, self.layout)
+        orders = {rank: (Reduce(names=names), ()) for rank, names in reductions.items()}
+        renewed = dict(zip(orders, self.session.ask(orders, Offer), strict=True))
+        return [renewed.get(rank, offer) for rank, offer in enumerate(offers)]
 
     def _plan(self, offers: list[Offer]) -> Plan:
         return plan_handover(offers, self.layout, self.task, self.strategy, len(self.results))

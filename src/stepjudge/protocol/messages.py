@@ -12,7 +12,7 @@ Mode = Literal["score", "profile", "rehearse", "audit", "explain"]
 
 WARMUP_STEPS = 2
 ITEM_SIZE: dict[Dtype, int] = {"float32": 4, "bfloat16": 2}
-LOGITS = "final_logits"
+LOGITS, LOSS, TOKENS = "final_logits", "final_loss", "total_tokens"
 WIDE_MATMULS = "bfloat16 multiplied in float32"
 
 Extent = Annotated[int, Field(ge=0, lt=1 << 40)]
@@ -71,10 +71,16 @@ class Piece(Message):
     whole: Shape
     start: Shape
     shape: Shape
+    gaps: Annotated[tuple[tuple[Extent, Extent, Extent], ...], Field(fail_fast=True)] = ()
+    """A strided shard's: a dimension, an index into the box, and how many are left out before."""
 
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+    def end(self, dim: int) -> int:
+        skipped = sum(length for own, _, length in self.gaps if own == dim)
+        return self.start[dim] + self.shape[dim] + skipped
 
 
 class Logits(Message):
@@ -82,6 +88,18 @@ class Logits(Message):
     ranks: Annotated[tuple[Extent, ...], Field(max_length=64, fail_fast=True)]
     """Who holds the rest of it: a DTensor's mesh, or this rank alone."""
     last_row: Piece | None
+    """The last that this rank has a part of."""
+    rows_after: Extent = 0
+
+
+class Unreduced(Message):
+    """A DTensor with a `Partial` placement, of which this rank holds one term."""
+
+    name: Key
+    ranks: Annotated[tuple[Extent, ...], Field(max_length=64, fail_fast=True)]
+    """Who holds the terms."""
+    form: Key
+    """What all of them must have in common."""
 
 
 class Recipe(Message):
@@ -168,6 +186,13 @@ class Go(Message):
     kind: Literal["go"] = "go"
 
 
+class Reduce(Message):
+    """Every rank that holds a term of these is told the same. Each answers with a new offer."""
+
+    kind: Literal["reduce"] = "reduce"
+    names: tuple[str, ...]
+
+
 class Write(Message):
     """Comes with the result buffer, and says at which byte each wanted piece goes."""
 
@@ -231,6 +256,8 @@ class Offer(Message):
     state: Annotated[tuple[Piece, ...], Field(fail_fast=True)]
     wider_dtype: bool = False
     """Some weight came in more bits than the benchmark's dtype has. It informs a message only."""
+    unreduced: Annotated[tuple[Unreduced, ...], Field(fail_fast=True)] = ()
+    """These are left out of the other fields."""
 
 
 class Done(Message):
@@ -272,6 +299,7 @@ Command = (
     | WarmUp
     | Load
     | Go
+    | Reduce
     | Write
     | Train
     | Replay

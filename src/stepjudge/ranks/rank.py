@@ -48,6 +48,8 @@ def _obey(command: messages.Command, files: list[int], runner: Runner) -> messag
             return runner.warm_up(command, *files)
         case messages.Go():
             return runner.go(*files)
+        case messages.Reduce():
+            return runner.reduce(command)
         case messages.InstallHooks():
             runner.install_hooks(command, *files)
         case messages.Load():

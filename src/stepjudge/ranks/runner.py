@@ -8,6 +8,7 @@ import sys
 import tempfile
 import types
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +20,20 @@ from stepjudge.protocol.messages import (
     InstallHooks,
     Load,
     Offer,
+    Reduce,
     Trace,
     WarmUp,
     Write,
 )
-from stepjudge.ranks import handover
 from stepjudge.ranks.buffers import Copier, read_integers
 from stepjudge.ranks.crash import unusable_model
 from stepjudge.ranks.explain.tracer import tracing
+from stepjudge.ranks.handover import Handover
 from stepjudge.ranks.journal.recorder import recording
 from stepjudge.ranks.journal.stack_sampler import sampling_stacks
 from stepjudge.ranks.journal.writing import Journal
+from stepjudge.ranks.lasting_world import keep_world_up
+from stepjudge.ranks.pristine import Pristine
 from stepjudge.ranks.rehearsal.stand_ins import Rehearsal
 from stepjudge.ranks.self_test import self_test
 from stepjudge.ranks.torch_internals import flat_parameter, local_storage
@@ -39,6 +43,8 @@ from stepjudge.ranks.world import Setup, peak_memory, synchronize
 class Runner:
     _journal: Journal
     _copier: Copier
+    _result: Handover | None = None
+    _pristine: Pristine | None = None
     _rehearsal: Rehearsal | None = None
 
     def __init__(self, setup: Setup, device: torch.device) -> None:
@@ -47,13 +53,13 @@ class Runner:
         self.file: Path | None = None
         self._module = types.ModuleType("submission")
         self._models: list[torch.nn.Module] = []
-        self._held: dict[str, torch.Tensor] = {}
+        self._rank = torch.distributed.get_rank()
         self._hooks = ExitStack()
         self._tracing = ExitStack()
 
     def load(self, command: Load) -> None:
         if self._models:
-            self._held.clear()
+            self._result = None
             # Files cache on id(model), so the old one stays in the list, as an empty shell.
             _release(self._models[-1])
             gc.collect()
@@ -61,7 +67,8 @@ class Runner:
                 torch.cuda.empty_cache()
                 torch.cuda.reset_peak_memory_stats(self.device)
         task, folder = self.setup.task, self.setup.model_folder
-        model = build_model(task, folder, self.device, command.seed, decoy=command.decoy)
+        build = partial(build_model, task, folder, self.device, command.seed, decoy=command.decoy)
+        model = self._pristine.run(build) if self._pristine else build()
         self._models.append(model)
         if command.decoy:
             # A config that builds but can't run must fail now, before a file could be blamed.
@@ -78,7 +85,7 @@ class Runner:
         self._hooks.enter_context(recording(self._journal))
         self._hooks.enter_context(sampling_stacks(self._journal))
         if command.mode == "rehearse":
-            self.device = torch.device("cpu", torch.distributed.get_rank())
+            self.device = torch.device("cpu", self._rank)
             self._rehearsal = Rehearsal(self._journal, self.device)
 
     def trace(self, command: Trace, buffer: int) -> None:
@@ -97,6 +104,8 @@ class Runner:
             code = self._rehearsal.prepare(self._module, command.text)
         else:
             code = compile(command.text, str(self.file), "exec", dont_inherit=True)
+        keep_world_up()
+        self._pristine = Pristine(self.device)
         exec(code, vars(self._module))
         return self._call(batches, WARMUP_STEPS)
 
@@ -105,8 +114,15 @@ class Runner:
         self._journal["peak_memory"] = peak_memory(self.device)
         return offer
 
+    def reduce(self, command: Reduce) -> Offer:
+        assert self._result
+        self._result.reduce(command.names)
+        synchronize(self.device)
+        return self._result.offer()
+
     def write(self, command: Write, buffer: int) -> None:
-        self._copier.write(self._held, command.offsets, buffer)
+        assert self._result
+        self._copier.write(self._result.held, command.offsets, buffer)
 
     def _call(self, batches: int, steps: int) -> Offer:
         task = self.setup.task
@@ -122,7 +138,8 @@ class Runner:
             **({"num_gpus": task.ranks} if _takes_num_gpus(inner_steps) else {}),
         )
         synchronize(self.device)  # The file may have left work on streams of its own.
-        offer, self._held = handover.collect(result, self.setup)
+        self._result = Handover(result, self.setup, self._rank)
+        offer = self._result.offer()
         synchronize(self.device)
         self._journal.leave()
         return offer

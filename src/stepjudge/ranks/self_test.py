@@ -12,9 +12,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from stepjudge.protocol import linux
 from stepjudge.protocol.journal import CALL, SIZE, Call, Op, offset_of
-from stepjudge.ranks import handover
 from stepjudge.ranks import torch_internals as internals
 from stepjudge.ranks.buffers import Copier
+from stepjudge.ranks.handover import Handover
 from stepjudge.ranks.journal.recorder import recording
 from stepjudge.ranks.journal.writing import Journal
 from stepjudge.ranks.world import Setup, synchronize
@@ -66,9 +66,10 @@ def _hand_over(setup: Setup, device: torch.device, copier: Copier, buffer: int) 
     mesh = DeviceMesh.from_group(dist.group.WORLD, device.type)
     state = {name: DTensor.from_local(torch.ones(1, device=device), mesh, [Partial()])}
     result = SimpleNamespace(final_logits=None, total_tokens=1, final_loss=1, final_state=state)
-    _, held = handover.collect(result, setup)
+    handover = Handover(result, setup, dist.get_rank())
+    handover.reduce(term.name for term in handover.offer().unreduced)
     synchronize(device)
-    copier.write(held, {name: 0}, buffer)
+    copier.write(handover.held, {name: 0}, buffer)
     dtype = getattr(torch, setup.task.dtype)
     written = torch.frombuffer(bytearray(os.pread(buffer, dtype.itemsize, 0)), dtype=dtype).item()
     if written != ranks:

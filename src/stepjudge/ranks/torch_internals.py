@@ -15,6 +15,7 @@ import torch
 import torch._dynamo  # Most files need it, so the launcher loads it once for all ranks.
 from torch._C._dynamo import eval_frame
 from torch.distributed import distributed_c10d as c10d
+from torch.distributed._shard.sharded_tensor import ShardedTensor as ShardedTensor
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 
@@ -104,6 +105,10 @@ def uncounted_groups() -> Iterator[None]:
     c10d._world.group_count = count
 
 
+def default_store() -> Any:
+    return c10d._get_default_store()
+
+
 def set_default_group_timeout(timeout: timedelta) -> None:
     """A new group doesn't inherit the world's."""
     vars(c10d).update(default_pg_timeout=timeout, default_pg_nccl_timeout=timeout)
@@ -132,6 +137,29 @@ def shard_start(tensor: DTensor) -> tuple[int, ...]:
     """Where this rank's shard begins in the whole tensor."""
     mesh, placements = tensor.device_mesh, tensor.placements
     return compute_local_shape_and_global_offset(tensor.shape, mesh, placements)[1]
+
+
+def shard_indices(tensor: DTensor) -> dict[int, torch.Tensor]:
+    """For each sharded dimension, the indices that this rank holds. Torch's own cut finds them."""
+    mesh, indices = tensor.device_mesh, {}
+    placements: Sequence[Any] = tensor.placements
+    for place, count, own in zip(placements, mesh.shape, mesh.get_coordinate() or (), strict=True):
+        if not (place.is_replicate() or place.is_partial()):
+            dim = place.dim % tensor.dim()
+            if dim not in indices:
+                indices[dim] = torch.arange(tensor.size(dim), device="cpu")
+            line = indices[dim].view([-1 if d == dim else 1 for d in range(tensor.dim())])
+            indices[dim] = place._split_tensor(line, count, with_padding=False)[0][own].flatten()
+    return indices
+
+
+def reduce_terms(local: torch.Tensor, tensor: DTensor) -> torch.Tensor:
+    """Unlike `redistribute`, this never involves the mesh's other dimensions."""
+    placements: Sequence[Any] = tensor.placements
+    for dim, place in enumerate(placements):
+        if place.is_partial():
+            local = place._reduce_value(local, tensor.device_mesh, dim)
+    return local
 
 
 def flat_parameter(module: torch.nn.Module) -> Any:

@@ -91,7 +91,8 @@ def assemble(
     for slot in reversed(plan.slots):
         if (piece := slot.piece).name in starts and piece.size:
             source = mmap.mmap(buffers[slot.buffer], 0, access=mmap.ACCESS_READ)
-            box = tuple(slice(at, at + n) for at, n in zip(piece.start, piece.shape, strict=True))
+            spans = zip(piece.start, piece.shape, strict=True)
+            box = np.ix_(*_axes(piece)) if piece.gaps else tuple(slice(a, a + n) for a, n in spans)
             whole = np.ndarray(piece.whole, f"u{item}", target, starts[piece.name])
             whole[box] = np.ndarray(piece.shape, f"u{item}", source, slot.offset)
 
@@ -102,9 +103,21 @@ def _within(
     """Which of a tensor's sampled elements are in a piece, and where. Both stay ascending."""
     if piece.shape == piece.whole:
         return np.arange(len(indices)), indices
-    position = np.array(np.unravel_index(indices, piece.whole)).T - piece.start
-    inside = np.flatnonzero(((position >= 0) & (position < piece.shape)).all(axis=1))
-    return inside, np.ravel_multi_index(tuple(position[inside].T), piece.shape)
+    position = np.array(np.unravel_index(indices, piece.whole))
+    for dim, axis in enumerate(_axes(piece)):
+        local = np.full(piece.whole[dim], -1)
+        local[axis] = np.arange(len(axis))
+        position[dim] = local[position[dim]]
+    inside = np.flatnonzero((position >= 0).all(axis=0))
+    return inside, np.ravel_multi_index(tuple(position[:, inside]), piece.shape)
+
+
+def _axes(piece: Piece) -> list[NDArray[np.int64]]:
+    """Along each dimension, the indices of the whole tensor that a piece holds."""
+    steps = [np.ones(length, np.int64) for length in piece.shape]
+    for dim, at, length in piece.gaps:
+        steps[dim][at] += length
+    return [start - 1 + own.cumsum() for start, own in zip(piece.start, steps, strict=True)]
 
 
 def _take(

@@ -51,7 +51,7 @@ def state_of(thread: threading.Thread | None, frame: FrameType, file: str) -> St
         return State.held
     if any(map(_COMPILER.search, stack)):
         return State.expecting
-    if stack[0].startswith(_WAITING_PLACES) or stack[0] == channel.__file__:
+    if stack[0].startswith(_WAITING_PLACES) or channel.__file__ in stack:
         return State.held
     if thread is None:
         return State.running
