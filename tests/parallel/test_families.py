@@ -99,6 +99,7 @@ def prepared(family):
         ("olmo", "pp"),  # Its final norm has no weight.
         ("qwen3", "tp mixed"),  # All heads share a norm.
         ("qwen3_moe", "tp"),
+        ("deepseek_v32", "pp"),  # No gradient reaches its indexer, on any replica.
         ("deepseek_v3", "cp"),  # Its values are narrower than its keys.
     ],
 )

@@ -52,9 +52,14 @@ def reduce_gradients(parameters: Iterable[Tensor], groups: ProcessGroups) -> Non
     trained = [parameter for parameter in parameters if parameter.requires_grad]
     shared = [parameter for parameter in trained if not is_expert(parameter)]
     _require_copies(shared, groups)
+    unreached = [parameter for parameter in shared if parameter.grad is None]
     _sum(shared, groups.dp_cp)
     if groups.dp.size() > 1:  # An expert has seen all of its replica's tokens already.
         _sum(filter(is_expert, trained), groups.dp)
+    for parameter in unreached:
+        # No rank has used it, as with a vision tower. Given zeros, an optimizer would decay it.
+        if not local_gradient(parameter).any():
+            parameter.grad = None
 
 
 def _sum(parameters: Iterable[Tensor], group: dist.ProcessGroup) -> None:
