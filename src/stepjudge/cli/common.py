@@ -36,6 +36,28 @@ Ranks = Annotated[
         "--num-gpus", metavar="N", help="The number of ranks, instead of the benchmark's."
     ),
 ]
+LinkProfile = Annotated[
+    str | None,
+    typer.Option(
+        "--link",
+        metavar="PROFILE",
+        help="isolated:RATE, shaped:RATE, pcie or unthrottled, instead of the benchmark's.",
+    ),
+]
+Gpu = Annotated[
+    str | None,
+    typer.Option(
+        "--gpu", metavar="NAME", help="A100, H100, H200 or B200.  [default: the benchmark's]"
+    ),
+]
+Evaluator = Annotated[
+    str | None,
+    typer.Option(
+        "--evaluator",
+        metavar="URL",
+        help="Judge on that worker, with the token in EVAL_AUTH_TOKEN.",
+    ),
+]
 Seed = Annotated[
     str | None,
     typer.Option("--seed", metavar="TEXT", help="It selects the weights and the batches."),

@@ -12,7 +12,7 @@ import typer
 from stepjudge.cli import admin, submit
 
 _COMMANDS = (
-    "run check compare history examples submit status board serve worker setup build doctor "
+    "run check estimate compare history examples submit status board serve worker setup build doctor "
     "cancel calibrate fetch reproduce"
 )
 

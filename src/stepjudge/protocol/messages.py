@@ -16,6 +16,7 @@ LOGITS, LOSS, TOKENS = "final_logits", "final_loss", "total_tokens"
 WIDE_MATMULS = "bfloat16 multiplied in float32"
 
 Extent = Annotated[int, Field(ge=0, lt=1 << 40)]
+Amount = Annotated[int, Field(ge=0, lt=1 << 80)]
 Shape = Annotated[tuple[Extent, ...], Field(max_length=8, fail_fast=True)]
 Key = Annotated[str, Field(max_length=300)]
 
@@ -255,6 +256,43 @@ class Trace(Message):
     inside_layers: bool
 
 
+class GpuRates(Message):
+    """FLOPs or bytes per second."""
+
+    matmul: float
+    attention: float
+    float32: float
+    memory: float
+    launch_seconds: float
+
+
+class Fake(Message):
+    """Comes with a journal. From here on tensors are fake, and time is counted, not taken."""
+
+    kind: Literal["fake"] = "fake"
+    gpu: GpuRates | None
+
+
+class DryRun(Message):
+    """Comes with batches."""
+
+    kind: Literal["dry_run"] = "dry_run"
+    name: str
+    text: str
+    steps: int
+
+
+class Usage(Message):
+    """What a rank used in a dry run."""
+
+    kind: Literal["usage"] = "usage"
+    flops: Amount
+    traffic: Amount
+    peak_bytes: Amount
+    peak_line: Extent
+    result_bytes: Amount
+
+
 class Hello(Message):
     kind: Literal["hello"] = "hello"
     layout: Layout
@@ -327,7 +365,9 @@ Command = (
     | Train
     | Replay
     | Trace
+    | Fake
+    | DryRun
 )
-Reply = Hello | Rate | Offer | Done | Crash | Exited
+Reply = Hello | Rate | Usage | Offer | Done | Crash | Exited
 COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="kind")])
 REPLIES: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, Field(discriminator="kind")])

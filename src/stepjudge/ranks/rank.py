@@ -8,6 +8,7 @@ from typing import NoReturn
 from stepjudge.protocol import channel, messages
 from stepjudge.ranks import world
 from stepjudge.ranks.crash import describe_crash
+from stepjudge.ranks.dry_run.runner import DryRunner
 from stepjudge.ranks.runner import Runner
 from stepjudge.ranks.trusted import replay, trainer
 
@@ -24,6 +25,8 @@ def serve(setup: world.Setup, rank: int, judge: socket.socket) -> NoReturn:
         while True:
             channel.send(judge, reply)
             command, files = channel.receive_command(judge)
+            if isinstance(command, messages.Fake):
+                runner = DryRunner(setup, device, command, *files)
             reply = _obey(command, files, runner)
             for file in files:
                 os.close(file)
@@ -50,6 +53,9 @@ def _obey(command: messages.Command, files: list[int], runner: Runner) -> messag
             return runner.go(*files)
         case messages.Reduce():
             return runner.reduce(command)
+        case messages.DryRun():
+            assert isinstance(runner, DryRunner)
+            return runner.run(command, *files)
         case messages.InstallHooks():
             runner.install_hooks(command, *files)
         case messages.Load():

@@ -95,18 +95,9 @@ class Runner:
         self._tracing.enter_context(tracing(buffer, self.setup.layout, command, model))
 
     def warm_up(self, command: WarmUp, batches: int) -> Offer:
-        # A real file, since Triton and torch.compile read the source of what they compile.
-        self.file = Path(tempfile.mkdtemp()) / re.sub(r"[^\w.-]|^\.", "_", command.name[-50:])
-        self.file.write_text(command.text, encoding="utf-8")
-        self._journal.file = self._module.__file__ = str(self.file)
-        sys.modules[self._module.__name__] = self._module
-        if self._rehearsal:
-            code = self._rehearsal.prepare(self._module, command.text)
-        else:
-            code = compile(command.text, str(self.file), "exec", dont_inherit=True)
         keep_world_up()
         self._pristine = Pristine(self.device)
-        exec(code, vars(self._module))
+        self._import(command.name, command.text)
         return self._call(batches, WARMUP_STEPS)
 
     def go(self, batches: int) -> Offer:
@@ -123,6 +114,18 @@ class Runner:
     def write(self, command: Write, buffer: int) -> None:
         assert self._result
         self._copier.write(self._result.held, command.offsets, buffer)
+
+    def _import(self, name: str, text: str) -> None:
+        # A real file, since Triton and torch.compile read the source of what they compile.
+        self.file = Path(tempfile.mkdtemp()) / re.sub(r"[^\w.-]|^\.", "_", name[-50:])
+        self.file.write_text(text, encoding="utf-8")
+        self._journal.file = self._module.__file__ = str(self.file)
+        sys.modules[self._module.__name__] = self._module
+        if self._rehearsal:
+            code = self._rehearsal.prepare(self._module, text)
+        else:
+            code = compile(text, str(self.file), "exec", dont_inherit=True)
+        exec(code, vars(self._module))
 
     def _call(self, batches: int, steps: int) -> Offer:
         task = self.setup.task

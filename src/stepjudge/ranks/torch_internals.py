@@ -18,6 +18,7 @@ from torch.distributed import distributed_c10d as c10d
 from torch.distributed._shard.sharded_tensor import ShardedTensor as ShardedTensor
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
+from torch.utils import _pytree
 
 from stepjudge.protocol.journal import Op
 
@@ -63,7 +64,12 @@ WRAPPER_PREFIXES = re.compile(
 _HOOK_KEY = torch._C.DispatchKey.BackendSelect
 BELOW_HOOKS = torch._C._dispatch_keyset_full_after(_HOOK_KEY)
 """A hook goes on with `operator.redispatch(keys & BELOW_HOOKS, ...)`."""
+FROM_HOOKS_DOWN = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU).add(_HOOK_KEY)
+UNMARKED_VIEWS = ("_unsafe_view", "set_", "_local_scalar_dense")
+"""Operators that touch at most one number, though torch doesn't count them as views."""
 
+flatten: Callable[[Any], tuple[list[Any], Any]] = _pytree.tree_flatten
+unflatten: Callable[[list[Any], Any], Any] = _pytree.tree_unflatten
 storage_address: Callable[[torch.Tensor], int] = vars(torch._C)["_storage_address"]
 _graph_task = torch._C._current_graph_task_id
 _engine: Any = torch.autograd.Variable._execution_engine
@@ -90,6 +96,17 @@ def never_compile(*functions: Callable[..., Any]) -> None:
 
 def argument_names(operator: Any) -> list[str]:
     return [argument.name for argument in operator._schema.arguments]
+
+
+def count_results(operator: Any) -> int:
+    return len(operator._schema.returns)
+
+
+def finished_work(tensors: list[torch.Tensor]) -> Any:
+    """What an operator of c10d gives, once these tensors have arrived."""
+    future: torch.futures.Future[Any] = torch.futures.Future()
+    future.set_result(tensors)
+    return torch._C._distributed_c10d._create_work_from_future(future).boxed()
 
 
 def new_group_of(helper: Any, *arguments: Any, **options: Any) -> tuple[str, Sequence[int]]:

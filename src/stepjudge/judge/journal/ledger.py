@@ -64,12 +64,12 @@ def _row(rank: int, calls: list[Call], timed: bool) -> LedgerRow:
         group=group_name(calls[0]),
         calls=len(calls),
         bytes=sum(call.size for call in calls),
-        sent_bytes=round(sum(call.size * _share_sent(rank, call) for call in calls)),
+        sent_bytes=round(sum(call.size * share_sent(rank, call) for call in calls)),
         wait_seconds=waited / 1e9 if timed else None,
     )
 
 
-def _share_sent(rank: int, call: Call) -> float:
+def share_sent(rank: int, call: Call) -> float:
     """How much of the payload this rank must send, with the best algorithm."""
     size, root = max(1, call.members.bit_count()), rank == call.peer
     match call.op:

@@ -5,7 +5,7 @@ import mmap
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from threading import get_ident
 from types import FrameType
 from typing import Any
@@ -43,7 +43,15 @@ Entry = tuple[int, int]
 class Journal:
     """It is written on the clock, with the caches cold, where each Python call costs some µs."""
 
-    def __init__(self, descriptor: int, file: str, device: torch.device, profile: bool) -> None:
+    def __init__(
+        self,
+        descriptor: int,
+        file: str,
+        device: torch.device,
+        profile: bool,
+        clock: Callable[[], int] = time.monotonic_ns,
+    ) -> None:
+        self._now = clock
         self.file, self.profile, self._device = file, profile, device
         self.on_gpu = device.type == "cuda"
         self._follows_stream = self.on_gpu and profile
@@ -76,7 +84,7 @@ class Journal:
         index, words = next(self._indices), self._words
         # Autograd's threads work for the main thread's line.
         offset, line = offset_of(index), self.line(sys._getframe(1)) or self.line(main_frame())
-        fields = (op, group, members, number, peer, tag, elements, size, line, time.monotonic_ns())
+        fields = (op, group, members, number, peer, tag, elements, size, line, self._now())
         stream = self._stream() if self.on_gpu else 0
         CALL.pack_into(self._memory, offset, *fields, 0, 0, 0, 0, stream, 0, dtype)
         if index >= words[_CALLS]:
@@ -88,14 +96,14 @@ class Journal:
         return index, offset // WORD
 
     def launched(self, entry: Entry) -> None:
-        self.waiting[get_ident()], self._words[entry[1] + _LAUNCHED] = 0, time.monotonic_ns()
+        self.waiting[get_ident()], self._words[entry[1] + _LAUNCHED] = 0, self._now()
         if self._follows_stream:
             self._follow(entry[1] + _LAUNCHED)
 
     def begin_wait(self, entries: Sequence[Entry]) -> None:
         words = self._words
         for _, word in entries:
-            words[word + _WAIT_START] = time.monotonic_ns()
+            words[word + _WAIT_START] = self._now()
             if self.on_gpu:  # On the CPU a stuck rank is still here, for the stack sampler to see.
                 words[word + _WAIT_STREAM] = self._stream()
                 words[word + _WAIT_LINE] = self.line(sys._getframe(1)) or self.line(main_frame())
@@ -106,7 +114,7 @@ class Journal:
     def end_wait(self, entries: Sequence[Entry]) -> None:
         self.waiting[get_ident()] = 0
         if entries:  # A batch's time counts once.
-            self._words[entries[0][1] + _WAIT_END] = time.monotonic_ns()
+            self._words[entries[0][1] + _WAIT_END] = self._now()
             if self._follows_stream:
                 self._follow(entries[0][1] + _WAIT_END)
 
@@ -132,7 +140,7 @@ class Journal:
 
     def enter(self) -> None:
         self._events.clear()
-        self["first"], self["returned"], self["entered"] = self["calls"], 0, time.monotonic_ns()
+        self["first"], self["returned"], self["entered"] = self["calls"], 0, self._now()
         if self._follows_stream:
             self._follow(_HEADER["entered"])
 
@@ -141,7 +149,7 @@ class Journal:
         for word, event in self._events[1:]:
             milliseconds = self._events[0][1].elapsed_time(event)
             self._words[word] = self["entered"] + round(1e6 * milliseconds)
-        self["returned"] = time.monotonic_ns()
+        self["returned"] = self._now()
 
     def _stream(self) -> int:
         return int(torch.cuda.current_stream(self._device).cuda_stream)

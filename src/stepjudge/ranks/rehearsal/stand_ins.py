@@ -93,7 +93,7 @@ class Rehearsal(ast.NodeTransformer):
         def itself(value: Any, *_: Any, **__: Any) -> Any:
             return value
 
-        replace(torch, "compile", StandIn.compiler, _uncompiled)
+        turn_compiler_off(self._journal)
         replace(torch.Tensor, "pin_memory", StandIn.pinning, itself)
         replace(torch.Tensor, "cuda", StandIn.device, itself)
         replace(torch.Tensor, "record_stream", StandIn.runtime, lambda *_: None)
@@ -125,7 +125,11 @@ def _as_device(value: ast.expr) -> ast.expr:
     return ast.copy_location(ast.Call(ast.Name("__device__", ast.Load()), [value], []), value)
 
 
-def _uncompiled(model: Any = None, **_: Any) -> Any:
-    if isinstance(model, torch.nn.Module):
-        vars(model)[COMPILED_MODULE] = model
-    return _uncompiled if model is None else model
+def turn_compiler_off(journal: Journal) -> None:
+    def uncompiled(model: Any = None, **_: Any) -> Any:
+        journal["stand_ins"] |= StandIn.compiler.bit
+        if isinstance(model, torch.nn.Module):
+            vars(model)[COMPILED_MODULE] = model
+        return uncompiled if model is None else model
+
+    torch.compile = uncompiled

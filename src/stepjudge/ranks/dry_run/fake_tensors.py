@@ -1,0 +1,121 @@
+"""Tensors of any size, whose numbers are never computed.
+
+They are plain CPU tensors in memory that nothing writes to, and which the kernel therefore never
+provides. So DDP's C++, FSDP and pipelines take them, which they don't take torch's FakeTensor.
+"""
+
+import time
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stepjudge.benchmark.torch_internals import TorchDispatchMode
+from stepjudge.protocol.messages import GpuRates
+from stepjudge.ranks import torch_internals as internals
+from stepjudge.ranks.dry_run.kernels import SMALL, Kernel, study
+from stepjudge.ranks.dry_run.memory import LiveBytes
+
+_PLAIN = (Tensor, torch.nn.Parameter)
+
+
+class FakeTensors(TorchDispatchMode):
+    """It counts what the operators would do, and keeps the time that they would take."""
+
+    def __init__(self, memory: LiveBytes, gpu: GpuRates | None) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.flops = self.traffic = 0
+        self._memory, self._gpu = memory, gpu
+        self._kernels: dict[Any, Kernel] = {}
+        self._is_free: dict[Any, bool] = {}
+        self._seconds = self._own_seconds = self._toll = 0.0
+        self._readings = 0
+        if not gpu:
+            self._toll = self._measure_toll()
+
+    def now(self) -> int:
+        """Nanoseconds of this rank's own work, never the same twice. A CPU also pays for Python."""
+        self._readings += 1
+        python = 0 if self._gpu else time.thread_time() - self._own_seconds
+        return round(1e9 * (self._seconds + python)) + self._readings
+
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, arguments: tuple[Any, ...] = (), options: Any = None
+    ) -> Any:
+        if any(kind not in _PLAIN for kind in types):
+            return NotImplemented  # DTensor turns it into local operators, which come back here.
+        options = options or {}
+        if operator.namespace == internals.FUNCTIONAL:
+            with self:  # It copies its input before it sends it.
+                return operator.redispatch(internals.FROM_HOOKS_DOWN, *arguments, **options)
+        start = time.thread_time()
+        if (free := self._is_free.get(operator)) is None:
+            free = self._is_free[operator] = _computes_nothing(operator)
+        result = (
+            operator(*arguments, **options) if free else self._run(operator, arguments, options)
+        )
+        if not operator.is_view:
+            for value in result if isinstance(result, tuple | list) else (result,):
+                if isinstance(value, Tensor) and value.is_cpu and value.layout == torch.strided:
+                    self._memory.note(value.untyped_storage())
+        self._own_seconds += time.thread_time() - start + self._toll
+        return result
+
+    def _run(self, operator: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        given, structure = internals.flatten((arguments, options))
+        tensors = [value for value in given if isinstance(value, Tensor)]
+        on_meta = options.get("device") == torch.device("meta")
+        if on_meta or not all(t.is_cpu and t.layout == torch.strided for t in tensors):
+            return operator(*arguments, **options)
+        key = (operator, *(_likeness(value, exact=not tensors) for value in given))
+        if (kernel := self._kernels.get(key)) is None:
+            kernel = self._kernels[key] = study(operator, given, structure, self._gpu)
+        self.flops += kernel.flops
+        self.traffic += kernel.traffic
+        self._seconds += kernel.seconds
+        if kernel.results is None:
+            start = time.thread_time()
+            result = operator(*arguments, **options)
+            self._seconds += 0 if self._gpu else time.thread_time() - start
+            return result
+        results = [given[each] if type(each) is int else _posing(each) for each in kernel.results]
+        if operator.overloadpacket is torch.ops.aten.topk:  # A router spreads its tokens evenly.
+            choices = results[1].view(-1)
+            torch.arange(len(choices), out=choices).remainder_(given[0].size(-1))
+        return internals.unflatten(results, kernel.structure)
+
+    def _measure_toll(self) -> float:
+        """What it costs an operator to come here, beyond what `_own_seconds` sees."""
+        tensor, count = torch.empty(1), 2000
+
+        def loop() -> int:
+            start = self.now()
+            for _ in range(count):
+                tensor.view(1)
+            return self.now() - start
+
+        with self:
+            inside = min(loop(), loop())
+        return max(0, inside - loop()) / count / 1e9
+
+
+def _computes_nothing(operator: Any) -> bool:
+    name = operator.overloadpacket.__name__
+    rearranges = operator.is_view or torch.Tag.inplace_view in operator.tags
+    foreign = operator.namespace in ("c10d", "profiler")
+    return bool(rearranges or foreign or "empty" in name or name in internals.UNMARKED_VIEWS)
+
+
+def _likeness(value: Any, exact: bool) -> Any:
+    if isinstance(value, Tensor):
+        return value.shape, value.stride(), value.dtype
+    return float if type(value) is float and not exact else value
+
+
+def _posing(twin: Tensor | None) -> Tensor | None:
+    if twin is None:
+        return None
+    tensor = torch.empty_strided(twin.shape, twin.stride(), dtype=twin.dtype)
+    if not twin.is_floating_point():
+        return tensor.zero_()
+    return tensor.fill_(1) if twin.numel() <= SMALL else tensor
