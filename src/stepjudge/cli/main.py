@@ -12,8 +12,8 @@ import typer
 from stepjudge.cli import admin, submit
 
 _COMMANDS = (
-    "run check estimate compare history examples submit status board serve worker setup build doctor "
-    "cancel calibrate fetch reproduce"
+    "run check estimate plan compare tune history examples submit status board serve worker "
+    "setup build doctor cancel calibrate fetch reproduce"
 )
 
 app = typer.Typer(

@@ -9,18 +9,17 @@ from stepjudge.cli import common
 from stepjudge.contract.errors import ErrorCode
 
 if TYPE_CHECKING:
+    from stepjudge.contract.verdict import Verdict
     from stepjudge.protocol.messages import Mode
 
 _HPARAMS = "The benchmark's settings.  [default: cpu, or with --rehearse, rehearsal]"
-_LINK = "isolated:RATE, shaped:RATE, pcie or unthrottled, instead of the benchmark's."
-_EVALUATOR = "Judge on that worker, with the token in EVAL_AUTH_TOKEN."
 
 
 def run(
     file: common.File,
     hparams: Annotated[str | None, typer.Option(metavar="NAME|PATH|URL", help=_HPARAMS)] = None,
     sandbox: common.SandboxName = "auto",
-    link: Annotated[str | None, typer.Option(metavar="PROFILE", help=_LINK)] = None,
+    link: common.LinkProfile = None,
     seed: common.Seed = None,
     num_gpus: common.Ranks = None,
     profile: Annotated[
@@ -29,13 +28,16 @@ def run(
     rehearse: Annotated[
         bool, typer.Option("--rehearse", help="Try a file written for CUDA on CPU ranks. No score.")
     ] = False,
-    evaluator: Annotated[str | None, typer.Option(metavar="URL", help=_EVALUATOR)] = None,
+    evaluator: common.Evaluator = None,
     as_json: common.Json = False,
     audit: Annotated[
         bool, typer.Option("--audit", help="Also check that every token of every step was trained.")
     ] = False,
     explain: Annotated[
         bool, typer.Option("--explain", help="Find the first wrong step and module. Unranked.")
+    ] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Judge it again whenever it is saved, until Ctrl-C.")
     ] = False,
 ) -> None:
     """Judge a file, print the verdict and store it.
@@ -45,6 +47,7 @@ def run(
     from stepjudge.cli.render.progress import showing_phases
     from stepjudge.cli.render.report import print_verdict
     from stepjudge.cli.render.timeline import save_trace
+    from stepjudge.cli.watching import judge_each_save
     from stepjudge.contract.job import Job
     from stepjudge.contract.source import read_source
     from stepjudge.fleet.evaluators.http import HttpHost
@@ -57,20 +60,29 @@ def run(
         mode = _mode({"rehearse": rehearse, "profile": profile, "audit": audit, "explain": explain})
         settings = common.read_hparams(hparams, num_gpus, link)
         source = read_source(file)
+        if watch and (evaluator or rehearse):
+            raise ErrorCode.invalid_option("--watch goes with neither --evaluator nor --rehearse.")
         if rehearse:
             settings = rehearsal_hparams(source, settings)
         home = paths.home()
         judge = evaluate if evaluator is None else HttpHost(evaluator, common.say).judge_once
     job = Job(source, settings, common.seed_for(settings, seed), sandbox, mode)
+
+    def report(job: Job, verdict: "Verdict") -> None:
+        save_trace(verdict.diagnostics, source.name, home / "traces")
+        # Printed first: a database that fails must not cost the verdict too.
+        if as_json:
+            print(verdict.model_dump_json(), flush=True)
+        else:
+            print_verdict(source.name, verdict)
+        common.store_run(job, hparams, verdict)
+
     with showing_phases() as on_phase:
         verdict = judge(job, on_phase)
-    save_trace(verdict.diagnostics, source.name, home / "traces")
-    # Printed first: a database that fails must not cost the verdict too.
-    if as_json:
-        print(verdict.model_dump_json(), flush=True)
-    else:
-        print_verdict(source.name, verdict)
-    common.store_run(job, hparams, verdict)
+    report(job, verdict)
+    if watch:
+        with common.reporting(as_json):
+            judge_each_save(file, job, report)
     raise typer.Exit(verdict.exit_code)
 
 

@@ -15,7 +15,7 @@ def setup(
     """Fetch a benchmark's model config, tokenizer and corpus, tokenize it, and try the model."""
     from stepjudge.benchmark.assets import files_used, prepare_assets
     from stepjudge.cli.render.progress import showing_phases
-    from stepjudge.judge.evaluate import alone
+    from stepjudge.judge.start import alone
     from stepjudge.judge.trial import try_model
 
     with common.reporting(as_json), showing_phases() as on_phase:

@@ -24,6 +24,10 @@ class Job:
     sandbox: str = "auto"
     mode: Mode = "score"
 
+    @property
+    def is_ranked(self) -> bool:
+        return self.mode in ("score", "audit")
+
 
 def derive_seed(seed: str, purpose: Literal["weights", "batches", "decoys", "sample"]) -> int:
     """Ranks learn the seeds of the weights and decoys, which must say nothing of the others."""

@@ -8,9 +8,9 @@ from stepjudge.contract.verdict import Check
 from stepjudge.hparams.settings import Hparams
 from stepjudge.judge.audit.outcome import outcome_of
 from stepjudge.judge.buffers import Buffer
-from stepjudge.judge.evaluate import alone
 from stepjudge.judge.phases import OnPhase
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
+from stepjudge.judge.start import alone
 from stepjudge.judge.verify import limits
 from stepjudge.judge.verify.checks import check_training
 from stepjudge.judge.verify.measure import measure

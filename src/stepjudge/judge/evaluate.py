@@ -1,12 +1,10 @@
 """One evaluation: a job goes in, and a verdict comes out whatever happens."""
 
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict
-from pathlib import Path
-
-from filelock import FileLock, Timeout
+from functools import partial
 
 from stepjudge import paths
 from stepjudge.contract.errors import ErrorCode, Failure
@@ -16,7 +14,6 @@ from stepjudge.contract.verdict import Diagnostics, Verdict
 from stepjudge.hparams.settings import Hparams
 from stepjudge.judge import score
 from stepjudge.judge.audit.outcome import outcome_of
-from stepjudge.judge.blame import Activity
 from stepjudge.judge.buffers import Buffer
 from stepjudge.judge.explain.explanation import explain
 from stepjudge.judge.handover import Plan
@@ -24,20 +21,16 @@ from stepjudge.judge.journal.reading import Journals
 from stepjudge.judge.journal.report import journalled
 from stepjudge.judge.phases import OnPhase, Phases
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
-from stepjudge.judge.release import release_hash
-from stepjudge.judge.session import Session
-from stepjudge.judge.stopping import stop_if_asked
+from stepjudge.judge.start import Standby, alone, started
 from stepjudge.judge.submission_run import SubmissionRun, Timing
 from stepjudge.judge.too_slow import ended_if_too_slow
-from stepjudge.judge.traffic import measure_link, metered
+from stepjudge.judge.traffic import metered
 from stepjudge.judge.verify import checks, limits
 from stepjudge.judge.verify.causes import Evidence
 from stepjudge.judge.verify.diagnosis import is_accounted_for, reject_failed
 from stepjudge.judge.verify.measure import measure
 from stepjudge.judge.verify.reader import Result, assemble, read_result
 from stepjudge.judge.verify.reference import REFERENCE, Trainer, TrustedRuns
-from stepjudge.protocol.messages import Done, Hello, InstallHooks
-from stepjudge.sandbox.choose import choose_link
 from stepjudge.static_check.check import notices_for, static_check
 from stepjudge.static_check.strategy import Strategy
 
@@ -45,10 +38,13 @@ Screen = Callable[[Source, Hparams], Strategy]
 
 
 def evaluate(
-    job: Job, on_phase: OnPhase = lambda name: None, screen: Screen = static_check
+    job: Job,
+    on_phase: OnPhase = lambda name: None,
+    screen: Screen = static_check,
+    standby: Standby | None = None,
 ) -> Verdict:
     """`screen` is replaceable so that tests can show that the sandbox holds without it."""
-    verdict = _judged(job, on_phase, screen)
+    verdict = _judged(job, on_phase, screen, standby)
     if job.mode == "explain":  # In runs of its own, once the verdict is settled.
         phase = Phases(verdict.diagnostics.phases, on_phase)
         verdict.diagnostics.explanation = explain(
@@ -57,12 +53,12 @@ def evaluate(
     return verdict
 
 
-def _judged(job: Job, on_phase: OnPhase, screen: Screen) -> Verdict:
-    notes = Diagnostics(mode=job.mode, ranked=job.mode in ("score", "audit"))
+def _judged(job: Job, on_phase: OnPhase, screen: Screen, standby: Standby | None) -> Verdict:
+    notes = standby.notes if standby else Diagnostics(mode=job.mode, ranked=job.is_ranked)
     verdict = Verdict(seed=job.seed, diagnostics=notes)
     try:
-        with journalled(job, notes) as journals:
-            _evaluate(job, verdict, Phases(notes.phases, on_phase), screen, journals)
+        with journalled(job, notes, standby.journals if standby else None) as journals:
+            _evaluate(job, verdict, Phases(notes.phases, on_phase), screen, journals, standby)
     except Failure as failure:
         if is_accounted_for(failure):
             warnings = notices_for(job.source, job.hparams)
@@ -76,7 +72,12 @@ def _judged(job: Job, on_phase: OnPhase, screen: Screen) -> Verdict:
 
 
 def _evaluate(
-    job: Job, verdict: Verdict, phase: Phases, screen: Screen, journals: Journals
+    job: Job,
+    verdict: Verdict,
+    phase: Phases,
+    screen: Screen,
+    journals: Journals,
+    standby: Standby | None,
 ) -> None:
     hparams, notes = job.hparams, verdict.diagnostics
     with phase("static check"):
@@ -85,9 +86,11 @@ def _evaluate(
         notes.notices += notices_for(job.source, hparams)
     with alone(paths.home(), phase.announce), ExitStack() as stack:
         with phase("assets"):
-            benchmark = PreparedBenchmark.of(hparams, job.sandbox, notes.notices.append)
+            prepare = partial(PreparedBenchmark.of, hparams, job.sandbox, notes.notices.append)
+            benchmark = standby.benchmark if standby else prepare()
             batches = benchmark.batches(job.seed, strategy.dp_size)
-        with _started(benchmark, notes, phase, journals) as (session, hello):
+        start = standby.taken() if standby else started(benchmark, notes, phase, journals)
+        with start as (session, hello):
             buffers = [stack.enter_context(Buffer()) for _ in session.sandbox.spec.mounts]
             run = SubmissionRun(
                 job, strategy, benchmark.task, hello.layout, session, buffers, journals
@@ -131,50 +134,8 @@ def survey(hparams: Hparams, sandbox: str) -> Diagnostics:
     with alone(paths.home(), phase.announce), ExitStack() as stack:
         benchmark = PreparedBenchmark.of(hparams, sandbox, notes.notices.append)
         benchmark.batches("", hparams.ranks)  # It raises if some layout would lack rows.
-        with _started(benchmark, notes, phase, Journals(hparams.ranks, stack)):
+        with started(benchmark, notes, phase, Journals(hparams.ranks, stack)):
             return notes
-
-
-def alone(home: Path, announce: OnPhase) -> AbstractContextManager[object]:
-    """Nothing else of ours may compute beside a timed section."""
-    lock = FileLock(home / "machine.lock")
-    with suppress(Timeout):
-        return lock.acquire(blocking=False)
-    announce("waiting for another evaluation")
-    while True:
-        stop_if_asked()
-        with suppress(Timeout):
-            return lock.acquire(timeout=0.5, poll_interval=0.5)
-
-
-@contextmanager
-def _started(
-    benchmark: PreparedBenchmark, notes: Diagnostics, phase: Phases, journals: Journals
-) -> Iterator[tuple[Session, Hello]]:
-    """Start the sandbox, and learn what can be learnt from it while it can still be trusted."""
-    hparams, sandbox = benchmark.hparams, benchmark.sandbox
-    with ExitStack() as stack:
-        with phase("start"):
-            link = choose_link(sandbox, hparams, notes.notices.append)
-            notes.sandbox, notes.link, notes.image = sandbox.name, str(link), sandbox.image()
-            notes.ranked &= not (hparams.device == "cuda" and hparams.docker.share_gpu)
-            session, hello = stack.enter_context(benchmark.launch(link))
-            notes.hardware, notes.parameters = hello.hardware, hello.layout.parameters
-            notes.active_parameters = hello.layout.active_parameters
-            notes.software = f"{hello.software}, stepjudge {release_hash()}"
-            notes.peak_tflops = score.peak_tflops(benchmark, session, hello, notes.notices.append)
-            notes.season = score.season(benchmark, link, hello, notes.peak_tflops)
-            measure_link(session, notes)
-            session.activity = Activity("trying stepjudge's own hooks", ErrorCode.judge_failed)
-            # A file that could tell an audit from any other run would be honest only then.
-            hooks = InstallHooks(mode="score" if notes.mode == "audit" else notes.mode)
-            session.ask({r: (hooks, [journals.descriptors[r]]) for r in session.ranks}, Done)
-            session.activity = Activity("while starting", sandbox.failure_code)
-        try:
-            yield session, hello
-        finally:
-            stack.close()
-            notes.output = session.output()
 
 
 def _record(timing: Timing, verdict: Verdict) -> None:

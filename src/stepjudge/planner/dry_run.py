@@ -17,10 +17,10 @@ from stepjudge.hparams.settings import Hparams
 from stepjudge.judge import score
 from stepjudge.judge.blame import Activity
 from stepjudge.judge.buffers import Buffer
-from stepjudge.judge.evaluate import alone
 from stepjudge.judge.journal.reading import Journals, Log
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.session import Deadline, Session
+from stepjudge.judge.start import alone
 from stepjudge.planner import machine
 from stepjudge.planner.shapes import model_shapes
 from stepjudge.protocol.messages import Done, DryRun, Fake, Layout, MeasureLink, Rate, Usage

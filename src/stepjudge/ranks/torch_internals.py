@@ -106,7 +106,7 @@ def finished_work(tensors: list[torch.Tensor]) -> Any:
     """What an operator of c10d gives, once these tensors have arrived."""
     future: torch.futures.Future[Any] = torch.futures.Future()
     future.set_result(tensors)
-    return torch._C._distributed_c10d._create_work_from_future(future).boxed()
+    return vars(torch._C._distributed_c10d)["_create_work_from_future"](future).boxed()
 
 
 def new_group_of(helper: Any, *arguments: Any, **options: Any) -> tuple[str, Sequence[int]]:

@@ -4,6 +4,7 @@ docs/crown.md gives the rules in words, and tests/validator/test_copies.py their
 """
 
 import math
+from bisect import bisect
 from collections.abc import Sequence
 from statistics import fmean, median
 from typing import NamedTuple
@@ -67,6 +68,13 @@ def gain_of(pairs: Sequence[Pair]) -> float | None:
     return math.expm1(median(leads)) if leads else None
 
 
+def ratio_interval(pairs: Sequence[Pair], confidence: float) -> tuple[float, float, float]:
+    """The challenger's MFU ÷ the holder's, and the lowest and highest that the pairs allow."""
+    sample = _Sample([pair.lead for pair in pairs], ())
+    mean, margin = sample.interval((1 - confidence) / 2)
+    return math.exp(mean), math.exp(mean - margin), math.exp(mean + margin)
+
+
 def student_tail(t: float, freedom: int) -> float:
     """P(T > t). With t = √freedom tan θ, the density is a power of cos θ."""
 
@@ -101,6 +109,12 @@ class _Sample:
 
     def below(self, lead: float, level: float) -> bool:
         return self._beyond(lead - self._mean, level)
+
+    def interval(self, level: float) -> tuple[float, float]:
+        """The mean, and how far from it `above` and `below` begin to hold."""
+        steps = range(100_000)
+        t = bisect(steps, -level, key=lambda step: -student_tail(step / 1000, self._freedom)) / 1000
+        return self._mean, t * self.deviation / math.sqrt(self._count)
 
     def _beyond(self, distance: float, level: float) -> bool:
         t = distance * math.sqrt(self._count) / self.deviation

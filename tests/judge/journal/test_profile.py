@@ -57,6 +57,22 @@ def test_compare_runs_each_file_on_each_link():
     assert ddp["wait_seconds"] > 0.5 * ddp["wire_bytes"] * 8 / 50e6
 
 
+@pytest.mark.slow
+def test_compare_repeats_in_turns_names_the_leader_and_keeps_the_traces(tmp_path):
+    slow = submission("for _ in range(600 * timed): torch.ones(500, 500) @ torch.ones(500, 500)")
+    (a := tmp_path / "a.py").write_text(slow)
+    (b := tmp_path / "b.py").write_text(submission())
+    done = cli("compare", a, b, "--hparams", "tiny", "--num-gpus", 1, "--repeat", 3, "--json")
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert "".join(Path(run["file"]).stem for run in result["runs"]) == "abbaab"
+    assert all(json.loads(Path(run["trace"]).read_text())["traceEvents"] for run in result["runs"])
+    (ranking,) = result["ranking"]
+    assert (ranking["link"], ranking["leader"]) == ("unthrottled", str(b))
+    low, high = ranking["files"][1]["interval"]
+    assert low < ranking["files"][1]["ratio"] < min(high, 1)
+
+
 def test_compare_charts_what_passed_and_names_what_failed(tmp_path):
     (tmp_path / "[red]x.py").write_text("import socket")
     done = cli("compare", STARTERS / "train_pp.py", tmp_path / "[red]x.py", "--hparams", "tiny")

@@ -3,21 +3,24 @@
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
-from stepjudge.cli.render.tables import literal, new_table
+from stepjudge.cli.render.tables import bar, literal, new_table
+from stepjudge.planner.ranking import CONFIDENCE, Ranking
+from stepjudge.validator.pairs import LEAST_PAIRS
 
 Row = dict[str, Any]
 
-_EIGHTHS = " ▏▎▍▌▋▊▉"
 _BARS = {"mfu": (12, "green"), "wire_bytes": (6, "cyan"), "wait_seconds": (6, "red")}
 
 
-def print_comparison(rows: list[Row]) -> None:
-    console = Console(highlight=False)
+def print_comparison(runs: list[Row], rankings: list[Ranking]) -> None:
+    console, rows = Console(highlight=False), list(_medians(runs))
+    leaders = {ranking.link: ranking.leader for ranking in rankings}
     accepted = [row for row in rows if row["success"]]
     most = {key: max((row[key] for row in accepted), default=0) for key in _BARS}
     names = {row["file"]: Path(row["file"]).name for row in rows}
@@ -25,15 +28,24 @@ def print_comparison(rows: list[Row]) -> None:
         names = {path: path for path in names}
     table = new_table("link and file", ">MFU", "", ">MB sent", "", ">waited", "")
     for link, group in groupby(rows, key=lambda row: row["link"]):
-        own = list(group)
-        best = max(row["mfu"] or 0 for row in own)
         table.add_row(literal(link, "bold"))
-        for row in own:
-            name = literal(f"  {names[row['file']]}", "bold green" if row["mfu"] == best else "")
+        for row in group:
+            leads = row["file"] == leaders.get(link)
+            name = literal(f"  {names[row['file']]}", "bold green" if leads else "")
             table.add_row(name, *_cells(row, most))
     console.print(table)
-    for note in dict.fromkeys(_notes(rows, names)):
+    for note in dict.fromkeys([*_verdicts(rankings, names), *_notes(runs, names)]):
         console.print(literal(note), soft_wrap=True)
+
+
+def _medians(runs: list[Row]) -> Iterator[Row]:
+    """One row for each file on each link. A run that failed stands for all."""
+    repeats: dict[tuple[str, str], list[Row]] = {}
+    for run in runs:
+        repeats.setdefault((run["link"], run["file"]), []).append(run)
+    for own in repeats.values():
+        failed = next((run for run in own if not run["success"]), None)
+        yield failed or own[0] | {key: median(run[key] for run in own) for key in _BARS}
 
 
 def _cells(row: Row, most: dict[str, float]) -> Iterator[Text | str]:
@@ -46,17 +58,27 @@ def _cells(row: Row, most: dict[str, float]) -> Iterator[Text | str]:
         f"{row['wait_seconds']:.1f} s",
     )
     for figure, (key, (width, style)) in zip(figures, _BARS.items(), strict=True):
-        whole, part = divmod(max(1, round(8 * width * row[key] / (most[key] or 1))), 8)
-        yield from (figure, Text("█" * whole + _EIGHTHS[part].strip(), style))
+        yield from (figure, bar(row[key] / (most[key] or 1), width, style))
+
+
+def _verdicts(rankings: list[Ranking], names: dict[str, str]) -> Iterator[str]:
+    for ranking in (ranking for ranking in rankings if len(ranking.files) > 1):
+        first, second = ranking.files[:2]
+        lead = f"{1 / second.ratio:.2f}× the MFU of {names[second.file]}"
+        if second.interval:
+            low, high = second.interval
+            lead += f" ({1 / high:.2f} to {1 / low:.2f}, with {CONFIDENCE:.0%} confidence)"
+        if ranking.leader:
+            yield f"On {ranking.link}, {names[first.file]} leads with {lead}."
+        else:
+            more = "A larger --repeat" if second.interval else f"--repeat {LEAST_PAIRS} or more"
+            yield (
+                f"On {ranking.link} it is too close to call: {names[first.file]} had {lead}. "
+                f"{more} may tell."
+            )
 
 
 def _notes(rows: list[Row], names: dict[str, str]) -> Iterator[str]:
-    for link, group in groupby(rows, key=lambda row: row["link"]):
-        ranked = sorted((row for row in group if row["mfu"]), key=lambda row: -row["mfu"])
-        if len(ranked) > 1:
-            first, second = (names[row["file"]] for row in ranked[:2])
-            lead = ranked[0]["mfu"] / ranked[1]["mfu"]
-            yield f"On {link}, {first} leads with {lead:.2f}× the MFU of {second}."
     for row in rows:
         yield from (f"Note: {notice}" for notice in row["notices"])
         if row["error"]:

@@ -11,8 +11,8 @@ from stepjudge.cli.common import say
 
 
 @contextmanager
-def showing_phases() -> Iterator[Callable[[str], None]]:
-    """A spinner on a terminal, and a line for each phase anywhere else."""
+def showing_phases(kept: int = 4) -> Iterator[Callable[[str], None]]:
+    """A spinner on a terminal, after `kept` earlier phases. Elsewhere, a line for each phase."""
     console = Console(stderr=True)
     start = time.monotonic()
     if not console.is_terminal:
@@ -23,7 +23,7 @@ def showing_phases() -> Iterator[Callable[[str], None]]:
     with console.status("", refresh_per_second=3) as status:
 
         def show(phase: str) -> None:
-            earlier = "".join(f"{name} > " for name in done[-4:])
+            earlier = "".join(f"{name} > " for name in done[len(done) - min(kept, len(done)) :])
             status.update(Text.assemble((earlier, "dim"), (phase, "bold")))
             done.append(phase)
 

@@ -11,6 +11,11 @@ def literal(text: str, style: str = "") -> Text:
     return Text(plain(text), style)
 
 
+def bar(share: float, width: int, style: str) -> Text:
+    whole, part = divmod(max(1, round(8 * width * share)), 8)
+    return Text("█" * whole + " ▏▎▍▌▋▊▉"[part].strip(), style)
+
+
 def new_table(*columns: str) -> Table:
     """A column whose title starts with > is aligned to the right."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)

@@ -15,9 +15,9 @@ from stepjudge.protocol.journal import StandIn
 
 
 @contextmanager
-def journalled(job: Job, notes: Diagnostics) -> Iterator[Journals]:
+def journalled(job: Job, notes: Diagnostics, given: Journals | None = None) -> Iterator[Journals]:
     with ExitStack() as stack:
-        journals = Journals(job.hparams.ranks, stack)
+        journals = given or Journals(job.hparams.ranks, stack)
         try:
             yield journals
         except SubmissionError as failure:

@@ -112,7 +112,7 @@ def _likeness(value: Any, exact: bool) -> Any:
     return float if type(value) is float and not exact else value
 
 
-def _posing(twin: Tensor | None) -> Tensor | None:
+def _posing(twin: Tensor | None) -> Any:
     if twin is None:
         return None
     tensor = torch.empty_strided(twin.shape, twin.stride(), dtype=twin.dtype)
