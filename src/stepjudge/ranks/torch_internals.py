@@ -98,6 +98,11 @@ def argument_names(operator: Any) -> list[str]:
     return [argument.name for argument in operator._schema.arguments]
 
 
+def is_finding_shapes() -> bool:
+    """DTensor tries each new operator on torch's own fake tensors first."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
 def count_results(operator: Any) -> int:
     return len(operator._schema.returns)
 

@@ -17,6 +17,7 @@ from stepjudge.ranks.dry_run.kernels import SMALL, Kernel, study
 from stepjudge.ranks.dry_run.memory import LiveBytes
 
 _PLAIN = (Tensor, torch.nn.Parameter)
+_COMPARISONS = (torch.ops.aten.equal, torch.ops.aten.allclose)
 
 
 class FakeTensors(TorchDispatchMode):
@@ -42,9 +43,11 @@ class FakeTensors(TorchDispatchMode):
     def __torch_dispatch__(
         self, operator: Any, types: Any, arguments: tuple[Any, ...] = (), options: Any = None
     ) -> Any:
+        options = options or {}
+        if internals.is_finding_shapes():
+            return operator(*arguments, **options)
         if any(kind not in _PLAIN for kind in types):
             return NotImplemented  # DTensor turns it into local operators, which come back here.
-        options = options or {}
         if operator.namespace == internals.FUNCTIONAL:
             with self:  # It copies its input before it sends it.
                 return operator.redispatch(internals.FROM_HOOKS_DOWN, *arguments, **options)
@@ -67,6 +70,8 @@ class FakeTensors(TorchDispatchMode):
         on_meta = options.get("device") == torch.device("meta")
         if on_meta or not all(t.is_cpu and t.layout == torch.strided for t in tensors):
             return operator(*arguments, **options)
+        if operator.overloadpacket in _COMPARISONS and tensors[0].is_floating_point():
+            return tensors[0].shape == tensors[1].shape  # A file's checks of itself pass.
         key = (operator, *(_likeness(value, exact=not tensors) for value in given))
         if (kernel := self._kernels.get(key)) is None:
             kernel = self._kernels[key] = study(operator, given, structure, self._gpu)
