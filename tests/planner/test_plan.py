@@ -32,6 +32,7 @@ def test_on_a_slow_link_a_pipeline_is_first_and_its_file_is_accepted(tmp_path):
     done = cli("plan", *options, "--json")
     assert done.returncode == 0, done.stderr
     plan = json.loads(done.stdout)
+    assert plan["refused"] == []
     mfus = [layout["mfu"] for layout in plan["layouts"]]
     assert mfus == sorted(mfus, reverse=True) and len(mfus) == 4 + 4 * 2
     assert plan["layouts"][0]["strategy"]["pp_size"] == 2

@@ -64,7 +64,6 @@ WRAPPER_PREFIXES = re.compile(
 _HOOK_KEY = torch._C.DispatchKey.BackendSelect
 BELOW_HOOKS = torch._C._dispatch_keyset_full_after(_HOOK_KEY)
 """A hook goes on with `operator.redispatch(keys & BELOW_HOOKS, ...)`."""
-FROM_HOOKS_DOWN = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU).add(_HOOK_KEY)
 UNMARKED_VIEWS = ("_unsafe_view", "set_", "_local_scalar_dense")
 """Operators that touch at most one number, though torch doesn't count them as views."""
 
@@ -101,6 +100,12 @@ def argument_names(operator: Any) -> list[str]:
 def is_finding_shapes() -> bool:
     """DTensor tries each new operator on torch's own fake tensors first."""
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
+def from_hooks_down(operator: Any) -> Any:
+    """The keys with which `operator.redispatch` skips a dispatch mode, but not a hook."""
+    keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+    return keys.add(_HOOK_KEY) if operator.has_kernel_for_dispatch_key(_HOOK_KEY) else keys
 
 
 def count_results(operator: Any) -> int:

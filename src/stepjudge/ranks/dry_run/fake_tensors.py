@@ -50,7 +50,8 @@ class FakeTensors(TorchDispatchMode):
             return NotImplemented  # DTensor turns it into local operators, which come back here.
         if operator.namespace == internals.FUNCTIONAL:
             with self:  # It copies its input before it sends it.
-                return operator.redispatch(internals.FROM_HOOKS_DOWN, *arguments, **options)
+                keys = internals.from_hooks_down(operator)
+                return operator.redispatch(keys, *arguments, **options)
         start = time.thread_time()
         if (free := self._is_free.get(operator)) is None:
             free = self._is_free[operator] = _computes_nothing(operator)
