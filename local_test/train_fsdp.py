@@ -36,10 +36,14 @@ def split(batch, vocab_size):
     return batch.split(max(1, LOGITS_BUDGET // (batch.size(1) * vocab_size)))
 
 
+def shares_weights(layers):
+    return len(list(layers.parameters())) < sum(len(list(each.parameters())) for each in layers)
+
+
 def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
     mesh = init_device_mesh(device.type, (dist.get_world_size(),))
     for layers in model.get_decoder().children():  # Each family has its own name for the list.
-        if isinstance(layers, torch.nn.ModuleList):
+        if isinstance(layers, torch.nn.ModuleList) and not shares_weights(layers):
             for layer in layers:
                 fully_shard(layer, mesh=mesh)
     # The root takes what is left. The embedding and the head stay together, as they may be tied.

@@ -12,6 +12,7 @@ from stepjudge.planner.replay import replay, seconds_of
 from stepjudge.protocol.journal import NOBODY, Call, Header, Op
 
 SECOND, MB = 10**9, 10**6
+BURST = 2**18 / MB  # The seconds that an idle link spares a transfer.
 MACHINE = Machine("A100", 312, 80 << 30, 1e10, latency=0, card=CARDS["A100"])
 ISOLATED, SHAPED = Link.parse("isolated:8mbit"), Link.parse("shaped:8mbit")  # 1 MB/s
 
@@ -35,8 +36,8 @@ def took(logs, link=ISOLATED, machine=MACHINE):
 def test_a_collective_waits_for_its_last_rank_and_then_for_the_link():
     logs = [log(4, call(Op.all_reduce, 1, 1)), log(4, call(Op.all_reduce, 2, 2))]
     assert took(logs, None) == 2 + 3
-    assert took(logs) == 2 + 1 + 3
-    assert took(logs, SHAPED) == 2 + 2 + 3
+    assert took(logs) == 2 + 1 + 3 - BURST
+    assert took(logs, SHAPED) == 2 + 2 + 3 - BURST
 
 
 def test_work_before_the_wait_hides_a_transfer():
@@ -45,13 +46,13 @@ def test_work_before_the_wait_hides_a_transfer():
 
 def test_a_transfer_that_nobody_waits_for_ends_with_its_backward_pass():
     backward = call(Op.backward, 0, launched=2)
-    assert took([log(3, backward, call(Op.all_reduce, 1))] * 2, SHAPED) == 1 + 2 + 1
+    assert took([log(3, backward, call(Op.all_reduce, 1))] * 2, SHAPED) == 1 + 2 + 1 - BURST
 
 
 def test_messages_in_opposite_directions_share_only_a_shaped_link():
     logs = [log(0, call(Op.send, 0, 0, peer), call(Op.recv, 0, 0, peer)) for peer in (1, 0)]
-    assert took(logs) == 1
-    assert took(logs, SHAPED) == 2
+    assert took(logs) == 1 - BURST
+    assert took(logs, SHAPED) == 2 - BURST
 
 
 def test_ranks_share_too_few_cores():

@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch._inductor.compile_worker import subproc_pool
+from torch._subclasses import FakeTensorMode
 from torch.distributed import distributed_c10d as c10d
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import init_device_mesh
@@ -64,6 +65,22 @@ def test_no_other_module_uses_a_private_name_of_torch():
 @pytest.mark.parametrize("name", [n for names in internals.COLLECTIVES.values() for n in names])
 def test_a_collectives_operator_and_its_schema(name):
     assert "process_group" in internals.argument_names(getattr(torch.ops.c10d, name).default)
+
+
+def test_the_names_that_a_dry_run_needs():
+    assert all(hasattr(torch.ops.aten, n) for n in (*internals.UNMARKED_VIEWS, internals.ASSERTION))
+    nested = ([1, 2], {"a": 3})
+    assert internals.flatten(nested)[0] == [1, 2, 3]
+    assert internals.unflatten(*internals.flatten(nested)) == nested
+    c10d_operators = torch.ops.c10d.allreduce_.default, torch.ops.c10d.send.default
+    assert list(map(internals.count_results, c10d_operators)) == [2, 1]
+    work = dist.Work.unbox(internals.finished_work([torch.ones(())]))
+    assert work.get_future().wait() == [1]
+    keys = internals.from_hooks_down(add := torch.ops.aten.add.Tensor)
+    assert add.redispatch(keys, torch.ones(()), torch.ones(())) == 2
+    assert not internals.is_finding_shapes()
+    with FakeTensorMode():
+        assert internals.is_finding_shapes()
 
 
 def test_the_functional_namespace_and_the_cpus_attention():

@@ -17,6 +17,7 @@ from stepjudge.judge.journal.reading import Log
 from stepjudge.judge.journal.wording import action_on_group
 from stepjudge.planner.machine import Machine
 from stepjudge.protocol.journal import Call, Op
+from stepjudge.sandbox.network import burst_bytes
 
 _NOT_SENT = (*LOCAL, Op.new_group, Op.store_wait)
 _ORIGIN = 1
@@ -33,6 +34,7 @@ class _Task:
     absent: int = 0
     """Ranks that have not asked for it yet."""
     left: float = 1
+    begun: bool = False
 
 
 @dataclass
@@ -61,6 +63,10 @@ class _Replay:
         self._transfers: dict[Hashable, _Task] = {}
         self._channels: defaultdict[Hashable, deque[_Task]] = defaultdict(deque)
         self._now = 0.0
+        rate = link.bits_per_second / 8 if link else 0
+        self._burst = burst_bytes(link) / rate if link and rate else 0
+        self._owed: defaultdict[Hashable, float] = defaultdict(float)
+        """Seconds that each port needs to fill its token bucket again."""
 
     def run(self) -> list[Log]:
         while True:
@@ -96,13 +102,21 @@ class _Replay:
 
     def _advance(self, tasks: list[_Task]) -> None:
         """Up to the moment when one of them is done."""
-        users = Counter(thing for task in tasks for thing in task.needs)
+        for task in (task for task in tasks if not task.begun):
+            task.begun = True
+            for port in task.needs.keys() - {"cores"}:
+                free = min(task.needs[port], self._burst - self._owed[port])
+                task.needs[port] -= free
+                self._owed[port] += free
+        users = Counter(thing for task in tasks for thing, need in task.needs.items() if need)
         lengths = [
             max([task.least, *(need * users[thing] for thing, need in task.needs.items())])
             for task in tasks
         ]
         step = min(task.left * length for task, length in zip(tasks, lengths, strict=True))
         self._now += step
+        for port in self._owed.keys() - users.keys():
+            self._owed[port] = max(0, self._owed[port] - step)
         for task, length in zip(tasks, lengths, strict=True):
             task.left = 0 if task.left * length <= step else task.left - step / length
             if not task.left and task.channel is not None:

@@ -64,6 +64,7 @@ WRAPPER_PREFIXES = re.compile(
 _HOOK_KEY = torch._C.DispatchKey.BackendSelect
 BELOW_HOOKS = torch._C._dispatch_keyset_full_after(_HOOK_KEY)
 """A hook goes on with `operator.redispatch(keys & BELOW_HOOKS, ...)`."""
+ASSERTION = "_assert_async"
 UNMARKED_VIEWS = ("_unsafe_view", "set_", "_local_scalar_dense")
 """Operators that touch at most one number, though torch doesn't count them as views."""
 

@@ -74,9 +74,14 @@ def tool(name: str) -> str:
     return shutil.which(name, path=f"{os.environ.get('PATH', '')}:{SYSTEM_PATH}") or name
 
 
+def burst_bytes(link: Link) -> int:
+    """What an idle link lets through at once. A fast one needs some milliseconds' worth."""
+    return max(256 << 10, link.bits_per_second // 8 // 250)
+
+
 def shaping_arguments(link: Link, interface: str = "lo") -> list[str]:
-    """Arguments for `tc`. A fast link needs a bucket of some milliseconds to reach its rate."""
-    burst = max(256 << 10, link.bits_per_second // 8 // 250)
+    """Arguments for `tc`."""
+    burst = burst_bytes(link)
     queue = min(burst + link.bits_per_second // 20, 1 << 31)  # 400 ms, if that fits the field.
     bucket = f"rate {link.bits_per_second}bit burst {burst} limit {queue}"
     return f"qdisc add dev {interface} root tbf {bucket}".split()
