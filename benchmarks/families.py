@@ -16,7 +16,6 @@ import sys
 import warnings
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
-from itertools import product
 from pathlib import Path
 
 import torch
@@ -67,7 +66,8 @@ def in_a_fork(family, dtype):
 def sweep(log, families):
     log.touch()
     results = {(r["family"], r["dtype"]): r for r in map(json.loads, log.read_text().splitlines())}
-    for case in sorted(product(families, DTYPES), key=lambda c: (c[0] not in BEST_KNOWN, c[1])):
+    cases = [(family, dtype) for dtype in DTYPES for family in families]
+    for case in sorted(cases, key=lambda case: case[0] not in BEST_KNOWN):
         if case not in results:
             results[case] = dict(zip(("family", "dtype"), case, strict=True)) | in_a_fork(*case)
             with log.open("a") as file:
