@@ -112,6 +112,11 @@ _SPECIAL = {
     "zamba2": _SHARED_BLOCK | {"hybrid_layer_ids": [1, 3]},
 }
 """What a family's defaults leave open, or what the sizes above don't fit."""
+_INVALID_BY_DEFAULT = {
+    "gemma4_assistant": {
+        "text_config": {"hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": 0}
+    }
+}
 
 
 def tiny_benchmark(family, dtype="float32"):
@@ -128,7 +133,7 @@ def tiny_benchmark(family, dtype="float32"):
 
 
 def tiny_config(family):
-    return _shrunk(AutoConfig.for_model(family))
+    return _shrunk(AutoConfig.for_model(family, **_INVALID_BY_DEFAULT.get(family, {})))
 
 
 def _shrunk(config):
