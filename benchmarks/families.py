@@ -48,7 +48,7 @@ def outcome(family, dtype):
         return {"outcome": "refused", "why": layout.summary}
     verdict = judge(HONEST, benchmark)
     found = {"outcome": verdict.error_code or "accepted", "why": verdict.error}
-    if dtype == "float32":
+    if dtype == "float32" and family in BEST_KNOWN:
         ours = matmul_flops_per_token(layout, task.sequence_length)
         found["flops"] = ours / counted_flops(task, assets.model)
     return found
