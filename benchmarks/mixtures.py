@@ -25,8 +25,9 @@ from stepjudge.judge.verify.reference import Trainer, TrustedRuns
 from stepjudge.protocol.messages import Recipe
 from stepjudge.ranks.trusted.variations import split_matmuls
 from tests.submissions.corpus import BF16, FP32, Case
-from tests.support import hparams
+from tests.support import STARTERS, hparams, model_for
 
+SHORT = {"benchmark_batch_size": 4, "benchmark_sequence_length": 128}
 SAVINGS = {
     "honest": ("Experts", {}),
     "experts not trained": ("UntrainedExperts", {}),
@@ -37,8 +38,8 @@ SAVINGS = {
 }
 
 
-def prepared(dtype):
-    benchmark = hparams("cpu-moe", dtype=dtype, link="unthrottled", docker={"num_gpus": 1})
+def prepared(dtype, name="cpu-moe", **changes):
+    benchmark = hparams(name, dtype=dtype, link="unthrottled", docker={"num_gpus": 1}, **changes)
     return PreparedBenchmark.of(benchmark, "bubblewrap", note)
 
 
@@ -63,11 +64,16 @@ def flips(targets):
 
 
 def ties(targets):
-    """An honest run in fp32 that breaks every tie the other way."""
+    """Honest runs in fp32 that break their ties the other way. A small model shows more seeds."""
+    tied(targets, prepared(FP32, "tiny", **SHORT, **model_for(STARTERS / "train_ep.py")), 30)
+    tied(targets, prepared(FP32), 3)
+
+
+def tied(targets, benchmark, seeds):
     with ExitStack() as stack:
-        trainer = Trainer(prepared(FP32), stack)
+        trainer = Trainer(benchmark, stack)
         layout = (hello := trainer.started[1]).layout
-        for seed in "012":
+        for seed in map(str, range(seeds)):
             trusted = TrustedRuns(trainer, hello, seed, 1)
             result = Result.of(trusted.run(Recipe(adamw="foreach", ties="other")))
             errors = measure(result, trusted.reference, trusted.sample, trusted.hparams)
@@ -77,7 +83,9 @@ def ties(targets):
                 max(map(share_of_limit, check_training(errors, own, layout)))
                 for own in (floors, allowed)
             )
-            print(f"seed {seed}: {over:.3g} times a floor; update's limit is {allowed.update:.3g}")
+            print(
+                f"seed {seed}: {over:.3g} times a floor; limits {allowed.update:.3g}, {allowed.steps:.3g}"
+            )
             targets.hold("worst check / its limit", within, high=1)
 
 

@@ -40,7 +40,8 @@ class Rule(ABC):
 
 
 def rule_for(parameters: list[Any], task: Task, recipe: Recipe) -> Rule:
-    settings = task.optimizer | {kernel: recipe.adamw == kernel for kernel in ("fused", "foreach")}
+    kernel: dict[str, Any] = {name: recipe.adamw == name for name in ("fused", "foreach")}
+    settings = task.optimizer | kernel
     if settings.pop("name", "adamw") == "sgd":
         return _Sgd(_SgdOnShards(parameters, **settings), task.steps)
     return _AdamW(torch.optim.AdamW(parameters, **settings), task.steps)

@@ -15,8 +15,12 @@ from torch.overrides import TorchFunctionMode
 
 from stepjudge.protocol.messages import Ties
 
-TIE = 2.0**-18
-"""Scores this close, as a share of a token's highest, are tied: some 20 times fp32's noise."""
+_TIED = {"other": 2.0**-19, "neither": 2.0**-14}
+"""How close two scores must be, as a share of a token's highest.
+
+The first is near fp32's noise. The second takes in many more tokens, because flips differ widely in
+their effect, and a limit that stood on one or two would reject others.
+"""
 
 _Chooser = Callable[[Tensor], Tensor]
 """From each token's margin, which tokens to send elsewhere."""
@@ -29,7 +33,7 @@ def break_ties(model: nn.Module, ties: Ties) -> None:
     """
     if ties != "rounded" and next(model.parameters()).dtype == torch.float32:
         for block in _blocks(model):
-            _reroute(block, lambda margins: margins < TIE, 1 if ties == "other" else 2)
+            _reroute(block, lambda margins: margins < _TIED[ties], 1 if ties == "other" else 2)
 
 
 @contextmanager
