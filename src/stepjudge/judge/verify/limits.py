@@ -50,10 +50,14 @@ def measure_noise(
 ) -> Noise:
     require_sane(run, "calibration run")
     errors = measure(Result.of(run), reference, sample, hparams)
+    # A flipped route shakes every tensor, and in some it reverses a few elements' steps.
+    # In float32 flips are too few for one run to show that in each kind of tensor.
+    routed = any(".experts." in weight.name for weight in sample.layout.weights)
+    least = errors.update if routed and hparams.dtype == "float32" else 0
     return Noise(
         update=errors.update,
         steps=float(np.abs(errors.steps).max()),
-        tensors=errors.tensors.tolist(),
+        tensors=np.maximum(errors.tensors, least).tolist(),
         logits=max(map(relative_error, run.logits, reference.logits)),
         loss=float(np.abs(legal_losses(run) - legal_losses(reference)).max()),
     )
