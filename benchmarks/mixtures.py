@@ -1,6 +1,6 @@
 """What routing does to the limits on `cpu-moe`, on one rank.
 
-    python benchmarks/mixtures.py [flips] [ties] [savings]
+    python benchmarks/mixtures.py [flips] [ties] [ceiling] [savings]
 
 `stepjudge calibrate` has the margins of the faults that any model can have.
 """
@@ -89,6 +89,18 @@ def tied(targets, benchmark, seeds):
             targets.hold("worst check / its limit", within, high=1)
 
 
+def ceiling(targets):
+    """The limits that bf16 needs, on the two seeds after `stepjudge calibrate`'s first."""
+    with ExitStack() as stack:
+        trainer = Trainer(prepared(BF16), stack)
+        for seed in ("43", "44"):
+            noise = TrustedRuns(trainer, trainer.started[1], seed, 1).noise
+            for name, most in limits.CEILINGS.items():
+                targets.hold(
+                    f"seed {seed}: {name}", limits.MARGIN * getattr(noise, name), high=most
+                )
+
+
 def savings(targets):
     """Work that is left out of the experts alone, in bf16."""
     cases = [
@@ -101,7 +113,7 @@ def savings(targets):
         sys.stdout.flush()
 
 
-PARTS = {part.__name__: part for part in (flips, ties, savings)}
+PARTS = {part.__name__: part for part in (flips, ties, ceiling, savings)}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
 held = Targets()
