@@ -167,6 +167,16 @@ def test_an_honest_file_is_blamed_for_nothing(text, layout):
         assert NORM in {point.module for point in step.backward}
 
 
+@exhaustive
+def test_a_flipped_route_is_offered_as_a_cause_only_beside_a_rejection():
+    starter = STARTERS / "train_ep.py"
+    comparison = Comparison.of(*traced(starter.read_text(), 4, BF16, False, starter))
+    rejected = Verdict(seed="42").failed(ErrorCode.weight_mismatch("wrong"))
+
+    assert "another expert" in in_words(comparison, rejected, 5).causes[-1]
+    assert "another expert" in in_words(comparison, Verdict(success=True, seed="42"), 5).unseen[0]
+
+
 def test_a_run_without_a_result_is_not_traced():
     verdict = judge("not Python at all", mode="explain")
 

@@ -16,8 +16,11 @@ from stepjudge.judge.explain.runs import trace_file, trace_trusted
 from stepjudge.judge.handover import list_names
 from stepjudge.judge.phases import Phases
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
+from stepjudge.protocol.messages import Layout
 from stepjudge.protocol.trace import Kind
 from stepjudge.static_check.strategy import Strategy
+
+_FLIP = "Rounding alone can do that, by sending a token to another expert."
 
 
 def explain(
@@ -53,11 +56,24 @@ def in_words(comparison: Comparison, verdict: Verdict, steps: int) -> Explanatio
         if to_the_end and not verdict.success and not fitted:
             fitted = ["Nothing that was traced differs, so the rejection has another cause."]
         return Explanation(causes=fitted, unseen=unseen)
+    may_be_a_flip = _is_routed(departure.module, comparison.layout)
+    if may_be_a_flip and verdict.success:
+        place = f"In step {departure.step}, {departure.module} differs."
+        return Explanation(unseen=[f"{place} {_FLIP} Nothing after it was compared.", *unseen])
     # The final weights can name a setting, where a trace only points to the optimizer.
     causes = [departure.cause] if departure.module else [*fitted, departure.cause]
+    if may_be_a_flip:
+        causes.append(_FLIP)
     if verdict.success:
         causes.append("The file was accepted, so the checks allow this difference.")
     return Explanation(step=departure.step, module=departure.module, causes=causes, unseen=unseen)
+
+
+def _is_routed(module: str | None, layout: Layout) -> bool:
+    """Whether it is a mixture's block, a part of one, or a layer that holds one."""
+    names = (weight.name for weight in layout.weights if ".experts." in weight.name)
+    blocks = {name.partition(".experts.")[0] + "." for name in names}
+    return any(f"{module}.".startswith(block) or block.startswith(f"{module}.") for block in blocks)
 
 
 def _unseen(comparison: Comparison, steps: int) -> Iterator[str]:
