@@ -83,9 +83,7 @@ def tied(targets, benchmark, seeds):
                 max(map(share_of_limit, check_training(errors, own, layout)))
                 for own in (floors, allowed)
             )
-            print(
-                f"seed {seed}: {over:.3g} times a floor; limits {allowed.update:.3g}, {allowed.steps:.3g}"
-            )
+            print(f"seed {seed}: {over:.3g} times a floor; update's limit is {allowed.update:.3g}")
             targets.hold("worst check / its limit", within, high=1)
 
 
