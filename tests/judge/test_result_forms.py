@@ -20,7 +20,7 @@ def strided(dim, factor):
 
 def term(whole, op, own, count):
     terms = {"sum": (2, -1, 0), "avg": (2 * count, -count, 0)}
-    return whole - (own != 1) if op == "max" else whole * terms[op][min(own, 2)]
+    return whole - int(own != 1) if op == "max" else whole * terms[op][min(own, 2)]
 
 def spread(whole, mesh, places):
     cut = [Replicate() if place.is_partial() else place for place in places]

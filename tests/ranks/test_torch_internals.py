@@ -3,6 +3,7 @@
 import ast
 import traceback
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ from torch.utils.checkpoint import checkpoint
 
 from stepjudge.paths import PACKAGE
 from stepjudge.ranks import torch_internals as internals
+from tests.support import wait_for
 
 NOT_TORCHS = {
     "_getframe",
@@ -172,6 +174,13 @@ def test_every_operator_that_communicates_is_hooked():
     operators = {name.removeprefix("c10d::") for name in names if name.startswith("c10d::")}
     hooked = {name for names in internals.COLLECTIVES.values() for name in names}
     assert operators - hooked <= {"send", "recv_", "recv_any_source_", "check_for_nan"}
+
+
+def test_the_name_of_gloos_loop():
+    backend = dist.ProcessGroupGloo(dist.HashStore(), 0, 1)
+    names = Path("/proc/self/task")
+    assert wait_for(lambda: f"{internals.GLOO_LOOP}\n" in map(Path.read_text, names.glob("*/comm")))
+    backend.shutdown()
 
 
 def test_the_compilers_files():

@@ -35,7 +35,7 @@ class Pristine:
         with ExitStack() as stack:
             for owner, before in self._before:
                 now = dict(_entries(owner))
-                for key in _changed(owner, before, now):
+                for key in reversed(_changed(owner, before, now)):  # Hooks keep their order.
                     _put(owner, key, before.get(key, _ABSENT))
                     stack.callback(_put, owner, key, now.get(key, _ABSENT))
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
@@ -73,10 +73,10 @@ def _changed(owner: Any, before: dict[Any, Any], now: dict[Any, Any]) -> list[An
 def _put(owner: Any, key: Any, value: Any) -> None:
     if not isinstance(owner, type):
         entries = owner if isinstance(owner, dict) else vars(owner)
-        if value is _ABSENT:
-            entries.pop(key, None)
-        else:
+        if value is not _ABSENT:
             entries[key] = value
+        elif key in entries:
+            del entries[key]
     elif value is _ABSENT:
         delattr(owner, key)
     else:

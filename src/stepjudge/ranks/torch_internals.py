@@ -54,6 +54,8 @@ COMPILER_FILES = re.compile(
 """A thread with one of these on its stack compiles, or waits for a compiler."""
 COMPILE_POOL_FILES = re.compile(r"/torch/_inductor/compile_worker/")
 """Those of the threads that look after the compiler's processes, and stay when it has finished."""
+GLOO_LOOP = "gloo_tcp_loop"
+"""The name of the threads that move gloo's bytes."""
 COMPILED_MODULE = "_orig_mod"
 WRAPPER_PREFIXES = re.compile(
     rf"(?<![^.])(module|{COMPILED_MODULE}|_checkpoint_wrapped_module|_fsdp_wrapped_module)\."

@@ -162,12 +162,6 @@ RARER_HANGS = {
         "rank 0 returned from inner_steps without joining the all_reduce",
         {0: None, 1: "future"},
     ),
-    "split sizes that disagree": Hang(
-        "sent = [2, 0, 2, 2] if rank == 0 else [2] * 4\n"
-        "dist.all_to_all_single(x, torch.ones(sum(sent)), [2] * 4, sent)  # swap\ndist.barrier()",
-        r"the split sizes of the all_to_all at train.py:\d+ disagree",
-        {1: "swap"},
-    ),
     "a hang beside a heartbeat": Hang(
         "def beat():\n    while True:\n        time.sleep(2)\n"
         "threading.Thread(target=beat, daemon=True).start()\n"

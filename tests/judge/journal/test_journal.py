@@ -14,9 +14,15 @@ from stepjudge.contract.errors import SubmissionError
 from stepjudge.contract.job import Job
 from stepjudge.contract.source import Source
 from stepjudge.contract.verdict import Check, Diagnostics, Verdict
-from stepjudge.judge.journal.deadlock import SILENT_SECONDS, SUSPECT_SECONDS, UNSURE_SECONDS, Watch
+from stepjudge.judge.journal.deadlock import (
+    SILENT_SECONDS,
+    SUSPECT_SECONDS,
+    UNPROVEN_SECONDS,
+    UNSURE_SECONDS,
+    Watch,
+)
 from stepjudge.judge.journal.report import journalled
-from stepjudge.protocol.journal import CALL, HEADER, Call, Header, Op
+from stepjudge.protocol.journal import CALL, HEADER, THREAD, THREADS_OFFSET, Call, Header, Op
 from stepjudge.ranks.journal.writing import Journal
 from tests.support import hparams, judge, submission
 
@@ -49,12 +55,14 @@ def diagnose(journals, ranks, on_gpu=False, sent=(0, 0), seconds=SUSPECT_SECONDS
 
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
-@given(RANKS, st.booleans())
-def test_no_journal_can_crash_the_judge_or_reach_a_terminal(ranks, on_gpu):
+@given(RANKS, st.lists(st.tuples(NUMBER, NUMBER), max_size=3), st.booleans())
+def test_no_journal_can_crash_the_judge_or_reach_a_terminal(ranks, threads, on_gpu):
     notes = Diagnostics(phases={"steps": 1})
     failure = SubmissionError("timeout", "")
     with suppress(SubmissionError), journalled(JOB, notes) as journals:
-        diagnosis = diagnose(journals, ranks, on_gpu)
+        for descriptor in journals.descriptors:
+            os.pwrite(descriptor, b"".join(THREAD.pack(*own) for own in threads), THREADS_OFFSET)
+        diagnosis = diagnose(journals, ranks, on_gpu, seconds=UNSURE_SECONDS)
         raise failure
     assert all(
         line.replace("\t", "").isprintable() for line in f"{diagnosis}{failure.message}".split("\n")
@@ -165,6 +173,15 @@ def test_calls_that_have_partners_or_a_link_that_is_busy_are_no_deadlock():
         assert "rank 0 waits at train.py:8 in recv from rank 1" in diagnose(journals, ring(1, 3))
         assert diagnose(journals, ring(1, 3, matched=True)) is None
         assert diagnose(journals, ring(1, 3), sent=(0, 10**6)) is None
+
+
+def test_a_call_that_has_its_partners_is_stuck_only_after_a_long_silence_that_is_counted():
+    matched, long = ring(1, 3, matched=True), SUSPECT_SECONDS + UNPROVEN_SECONDS
+    with journalled(JOB, Diagnostics()) as journals:
+        assert "rank 0 waits at train.py:8 in recv" in diagnose(journals, matched, seconds=long)
+        assert diagnose(journals, matched, seconds=long - 1) is None
+        for sent in (0, 10**6), (None, None):
+            assert diagnose(journals, matched, sent=sent, seconds=long) is None
 
 
 def test_a_forged_journal_changes_neither_the_verdict_nor_the_time():

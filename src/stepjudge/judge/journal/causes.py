@@ -35,7 +35,7 @@ class Scene:
 
 
 def likely_cause(scene: Scene) -> str:
-    specific = (_groups, _collectives, _handles, _warm_up, _addresses, _store, _splits)
+    specific = (_groups, _collectives, _handles, _warm_up, _addresses, _store)
     suspects = (*specific, _returned, _cycle, unequal_message)
     causes = filter(None, (suspect(scene) for suspect in suspects))
     return next(causes, "the ranks don't make the same calls in the same order.")
@@ -124,17 +124,6 @@ def _store(scene: Scene) -> str | None:
             return (
                 f"rank {rank} waits at {place(scene.file, call.line)} for a key that no rank has "
                 "put in the store. Set it before any call that waits for this rank."
-            )
-    return None
-
-
-def _splits(scene: Scene) -> str | None:
-    """The journal has no split sizes, but little else can hold up an all-to-all that all joined."""
-    for rank, call in scene.waits():
-        if call.op == Op.all_to_all and not any(own.proven for own in scene.blocked[rank]):
-            return (
-                f"the split sizes of the all_to_all at {place(scene.file, call.line)} disagree. "
-                "Each rank must expect from a peer just what that peer sends to it."
             )
     return None
 

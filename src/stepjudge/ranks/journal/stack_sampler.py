@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -14,7 +13,7 @@ from stepjudge.ranks.journal.writing import Journal
 
 HEARTBEAT_SECONDS = 25
 """After so long, a daemon thread that only ever wakes to nap again is taken for a heartbeat."""
-# Gloo's own threads poll, so a waiting process is never quite idle. Nor is a thread that polls.
+# A waiting process is never quite idle. Nor is a thread that polls.
 _IDLE_SHARE, _IDLE_TICKS = 0.2, 1
 
 
@@ -41,7 +40,7 @@ class Sampler:
         self._journal = journal
         self._places: object = None
         self._seconds = 0
-        self._used, self._ticks = time.process_time(), 0
+        self._used, self._ticks = 0.0, 0
         self._naps: dict[threading.Thread, int] = {}
         """Each napping thread's count when the standstill began."""
 
@@ -53,11 +52,9 @@ class Sampler:
         self._note(frames, waiting)
         positions = {ident: (id(frame.f_code), frame.f_lasti) for ident, frame in frames.items()}
         before, self._places = self._places, (journal["calls"], waiting, positions)
-        used, self._used = self._used, time.process_time()
-        # A host that waits for its GPU spins, in any call at all.
-        idle = journal.on_gpu or self._used - used < _IDLE_SHARE
         # The kernel is asked last, so that a rank at work pays nothing for it.
-        nappers = self._nappers(frames, waiting) if idle and before == self._places else None
+        stands = before == self._places and self._idle(frames)
+        nappers = self._nappers(frames, waiting) if stands else None
         if nappers is None:
             self._seconds, self._naps = 0, {}
         else:
@@ -70,15 +67,22 @@ class Sampler:
         others = (ident for ident in frames if waiting[ident] and ident != main)
         journal.note_threads([Thread(waiting[i], journal.line(frames[i])) for i in others])
 
+    def _idle(self, frames: dict[int, FrameType]) -> bool:
+        """A standstill's first second has nothing to compare with."""
+        if self._journal.on_gpu:  # A host that waits for its GPU spins, in any call at all.
+            return True
+        others = (thread for thread in threading.enumerate() if thread.ident in frames)
+        used, self._used = self._used, threads.seconds_of_work()
+        ticks, self._ticks = self._ticks, sum(map(threads.ticks, others))
+        quiet = self._used - used < _IDLE_SHARE and self._ticks - ticks <= _IDLE_TICKS
+        return quiet or not self._seconds
+
     def _nappers(
         self, frames: dict[int, FrameType], waiting: dict[int, int]
     ) -> list[threading.Thread] | None:
         """The daemon threads that nap, or None unless all the other threads are held."""
-        known = {thread.ident: thread for thread in threading.enumerate() if thread.ident in frames}
+        known = {thread.ident: thread for thread in threading.enumerate()}
         on_gpu, nappers = self._journal.on_gpu, []
-        ticks, self._ticks = self._ticks, sum(map(threads.ticks, known.values()))
-        if self._seconds and not on_gpu and self._ticks - ticks > _IDLE_TICKS:
-            return None
         for ident in (ident for ident in frames if not waiting[ident]):
             thread = known.get(ident)
             state = threads.state_of(thread, frames[ident], self._journal.file)

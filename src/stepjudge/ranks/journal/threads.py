@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import threading
+import time
 import traceback
 from contextlib import suppress
 from enum import Enum, auto
@@ -41,6 +42,7 @@ _LIBRARY_WAITS = (threading.__file__, concurrent.futures.thread.__file__)
 # The numbers of futex and clock_nanosleep.
 _SYSTEM_CALLS = {"x86_64": ("202", "230"), "aarch64": ("98", "115")}.get(platform.machine())
 _FUTEX_PRIVATE = 128
+_TASKS = Path("/proc/self/task")
 
 
 def state_of(thread: threading.Thread | None, frame: FrameType, file: str) -> State:
@@ -51,16 +53,16 @@ def state_of(thread: threading.Thread | None, frame: FrameType, file: str) -> St
         return State.held
     if any(map(_COMPILER.search, stack)):
         return State.expecting
+    state = _in_the_kernel(thread) if thread else None
     if stack[0].startswith(_WAITING_PLACES) or channel.__file__ in stack:
-        return State.held
-    if thread is None:
-        return State.running
-    return _in_the_kernel(thread) or _by_its_frame(frame)
+        # On a crowded machine, a thread that computes may get next to no time.
+        return State.running if state is State.running else State.held
+    return state or _by_its_frame(frame)
 
 
 def _in_the_kernel(thread: threading.Thread) -> State | None:
     """Every lock, queue, event, future and join comes down to a futex, in Python or in C."""
-    if not (words := _read(thread, "syscall").split()) or not _SYSTEM_CALLS:
+    if not (words := _read(_task(thread), "syscall").split()) or not _SYSTEM_CALLS:
         return None
     futex, sleep = _SYSTEM_CALLS
     if words[0] == futex:
@@ -81,12 +83,19 @@ def _by_its_frame(frame: FrameType) -> State:
 
 def ticks(thread: threading.Thread) -> int:
     """Its processor time, in hundredths of a second."""
-    return sum(map(int, _read(thread, "stat").rpartition(")")[2].split()[11:13]))
+    return _ticks(_read(_task(thread), "stat"))
+
+
+def seconds_of_work() -> float:
+    """The process's time, less that of gloo's loops. One spins on a message that was given up."""
+    stats = (_read(task.name, "stat") for task in _TASKS.glob("*"))
+    loops = sum(_ticks(stat) for stat in stats if f"({internals.GLOO_LOOP})" in stat)
+    return time.process_time() - loops / 100
 
 
 def naps(thread: threading.Thread) -> int:
     """How often it has given up the processor."""
-    found = re.search(r"\nvoluntary_ctxt_switches:\s*(\d+)", _read(thread, "status"))
+    found = re.search(r"\nvoluntary_ctxt_switches:\s*(\d+)", _read(_task(thread), "status"))
     return int(found[1]) if found else 0
 
 
@@ -97,10 +106,17 @@ def has_children() -> bool:
     return False
 
 
-def _read(thread: threading.Thread, name: str) -> str:
+def _ticks(stat: str) -> int:
+    return sum(map(int, stat.rpartition(")")[2].split()[11:13]))
+
+
+def _task(thread: threading.Thread) -> str:
     # After a fork, the main thread's `native_id` is still that of its parent.
-    task = os.getpid() if thread is threading.main_thread() else thread.native_id
+    return str(os.getpid() if thread is threading.main_thread() else thread.native_id)
+
+
+def _read(task: str, name: str) -> str:
     try:
-        return Path(f"/proc/self/task/{task}/{name}").read_text(errors="replace")
+        return (_TASKS / task / name).read_text(errors="replace")
     except OSError:  # It has ended, or this kernel has no such file.
         return ""
