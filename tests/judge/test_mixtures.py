@@ -44,7 +44,7 @@ def test_an_all_to_all_by_hand_is_accepted():
     "bug",
     [
         "no gradient comes back",
-        pytest.param("the sort is not undone", marks=slow),
+        pytest.param("the sort is not undone", marks=exhaustive),
         pytest.param("arrivals are taken to be sorted by expert", marks=exhaustive),
     ],
 )

@@ -118,7 +118,7 @@ def test_another_rule_is_told_the_right_one(text, says):
     assert re.search(says, verdict.diagnostics.likely_cause or ""), verdict.error
 
 
-@slow
+@exhaustive
 def test_explain_names_a_factor_that_is_the_same_in_every_step():
     explanation = judged(
         changed("* share)", "* share * 4)"), mode="explain"
