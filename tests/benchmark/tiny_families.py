@@ -151,9 +151,7 @@ def _shrunk(config):
             tiny[key] = layers
         elif type(value) is int and key in _SIZES and value > 0:
             tiny[key] = min(value, _SIZES[key]) if _SIZES[key] <= HEADS else _SIZES[key]
-        elif key.endswith("per_layer_input") and value == 0:
-            tiny[key] = 0
-        elif key == "pad_token_id" and value:
+        elif (key == "pad_token_id" and value) or (key.endswith("per_layer_input") and value == 0):
             tiny[key] = 0
         elif key == "is_decoder":
             tiny[key] = True
