@@ -44,6 +44,7 @@ def test_on_a_slow_link_a_pipeline_is_first_and_its_file_is_accepted(tmp_path):
     assert again.returncode == 2 and "--write needs a new file" in again.stderr
 
 
-def test_the_file_for_fsdp_is_accepted():
-    verdict = judge(Candidate((4, 1, 1, 1), "fsdp", rows=4).source(hparams()).text)
+def test_the_file_for_fsdp_is_accepted_with_the_benchmarks_own_optimizer():
+    benchmark = hparams(optimizer={"name": "sgd", "lr": 0.1}, docker={"num_gpus": 2})
+    verdict = judge(Candidate((2, 1, 1, 1), "fsdp", rows=4).source(benchmark).text, benchmark)
     assert verdict.success, verdict.error

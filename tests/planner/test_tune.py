@@ -97,6 +97,7 @@ def test_only_a_right_and_faster_file_is_kept_and_a_kill_loses_nothing(command, 
     [
         (("--sandbox", "process"), "needs Docker, bubblewrap or --evaluator"),
         (("--model", "small"), "Give both --endpoint"),
+        (("--model", "small", "--endpoint", "http://127.0.0.1:8000v1"), "Invalid port"),
         (("--out", "."), "Name another --out"),
     ],
 )

@@ -77,6 +77,8 @@ def tune(
 
 
 def _adviser(endpoint: str | None, model: str | None, seconds: float) -> "Adviser | None":
+    import httpx
+
     from stepjudge.planner.adviser import Adviser
 
     if endpoint is None and model is None:
@@ -85,6 +87,10 @@ def _adviser(endpoint: str | None, model: str | None, seconds: float) -> "Advise
         raise ErrorCode.invalid_option(
             "Give both --endpoint, as an http or https URL, and --model."
         )
+    try:
+        httpx.URL(endpoint)
+    except httpx.InvalidURL as error:
+        raise ErrorCode.invalid_option(f"--endpoint: {error}.") from None
     return Adviser(endpoint, model, os.environ.get("OPENAI_API_KEY", "").strip(), seconds)
 
 

@@ -7,6 +7,7 @@ from math import prod
 
 from stepjudge.contract.source import Source
 from stepjudge.hparams.settings import Hparams
+from stepjudge.hparams.starters import with_optimizer
 
 _AXES = ("dp_size", "tp_size", "pp_size", "cp_size")
 _SCHEDULES = ("1f1b", "interleaved", "zero_bubble", "zero_bubble_h2")
@@ -37,7 +38,7 @@ def make_optimizer(model):
     for parameter in model.parameters():
         kinds.setdefault(type(parameter), []).append(parameter)
     groups = [{{"params": parameters}} for parameters in kinds.values()]
-    return torch.optim.{optimizer}, fused=True)
+    return torch.optim.AdamW(groups, lr=1e-4, weight_decay=0.1, betas=(0.9, 0.95), fused=True)
 
 
 def inner_steps(model, data_iterator, optimizer, num_steps, device, num_gpus=1):
@@ -118,7 +119,6 @@ class Candidate:
             standard="from types import SimpleNamespace\n" * fsdp,
             imports=_FSDP_IMPORTS if fsdp else _PIPELINE_IMPORTS,
             strategy=str(self.strategy).replace("'", '"'),
-            optimizer=f"{hparams.optimizer.torch_name}(groups, {hparams.optimizer.arguments}",
             checkpoints=_NO_CHECKPOINTS * (keeps and hparams.gradient_checkpointing),
         )
         tokens = self.rows * (hparams.benchmark_sequence_length - 1) // self.strategy["cp_size"]
@@ -128,7 +128,7 @@ class Candidate:
             tokens=max(1, tokens),
             compile=hparams.device == "cuda",
         )
-        return Source("train_plan.py", top + steps)
+        return Source("train_plan.py", with_optimizer(top + steps, hparams.optimizer))
 
 
 def candidates(hparams: Hparams) -> Iterator[list[Candidate]]:

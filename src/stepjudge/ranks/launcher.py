@@ -24,7 +24,7 @@ from stepjudge.ranks import bfloat16
 from stepjudge.ranks.crash import UnusableModel, describe_crash, unusable_model
 from stepjudge.ranks.rank import serve
 from stepjudge.ranks.trial import try_model
-from stepjudge.ranks.trusted import gradients, shards, trainer, variations
+from stepjudge.ranks.trusted import gradients, optimizers, routing, shards, trainer, variations
 from stepjudge.ranks.world import Setup
 
 
@@ -84,7 +84,8 @@ def _software(task: Task) -> str:
     """Whatever a cached reference or trial depends on, this package's own code included."""
     code = hashlib.sha256()
     trial = (benchmark_model, hollow, probe, work)
-    for module in (*trial, bfloat16, gradients, shards, trainer, variations):
+    trusted = (gradients, optimizers, routing, shards, trainer, variations)
+    for module in (*trial, bfloat16, *trusted):
         code.update(inspect.getsource(module).encode())
     return (
         f"python {sys.version_info.major}.{sys.version_info.minor}, torch {torch.__version__}, "

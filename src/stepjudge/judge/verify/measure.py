@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stepjudge.hparams.settings import Hparams, Optimizer
+from stepjudge.hparams.settings import Hparams
 from stepjudge.judge.verify.reader import Result
 from stepjudge.judge.verify.sample import Sample
 from stepjudge.protocol.messages import Dtype
@@ -34,7 +34,7 @@ class Errors:
 
 
 def measure(result: Result, reference: Trajectory, sample: Sample, hparams: Hparams) -> Errors:
-    final, kept, dtype = reference.weights[-1], kept_by_decay(hparams.optimizer), hparams.dtype
+    final, kept, dtype = reference.weights[-1], kept_by_decay(hparams), hparams.dtype
     update = final - kept**hparams.eval_steps * reference.weights[0]
     residual = result.weights.astype(np.float64) - final
     # A tensor that moves by less than its own rounding, as a norm's weight does in bfloat16, has
@@ -51,13 +51,15 @@ def measure(result: Result, reference: Trajectory, sample: Sample, hparams: Hpar
     )
 
 
-def kept_by_decay(optimizer: Optimizer) -> float:
+def kept_by_decay(hparams: Hparams) -> float:
     """The share of a weight that a step's update is measured from.
 
     SGD's decay can move a weight much further than its gradients do. It costs no work, so it must
     not count as progress. AdamW moves every weight by about lr, which is far beyond its decay.
+    A decay that is rounded away never happened.
     """
-    return 1 - optimizer.lr * optimizer.weight_decay if optimizer.name == "sgd" else 1
+    decay = hparams.optimizer.lr * hparams.optimizer.weight_decay
+    return 1 - decay if hparams.optimizer.name == "sgd" and decay >= ROUNDING[hparams.dtype] else 1
 
 
 def tensor_norms(values: Floats | Doubles, sample: Sample) -> Doubles:

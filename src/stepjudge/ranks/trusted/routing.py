@@ -64,7 +64,7 @@ def _reroute(block: Any, chooser: _Chooser, places: int) -> None:
 
 
 class _Rerouting(TorchFunctionMode):
-    """Every family's router has code of its own, but they all choose with `topk`."""
+    """Every family's router has code of its own, but nearly all choose with `topk`."""
 
     def __init__(self, chooser: _Chooser, places: int) -> None:
         super().__init__()
