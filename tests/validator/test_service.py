@@ -24,6 +24,7 @@ def new_miner(name):
 
 
 @pytest.mark.slow
+@pytest.mark.cold  # The client polls once a second, and must see the sandbox start.
 def test_the_faster_file_takes_the_crown_and_a_faulty_one_is_rejected(fresh_home, tmp_path):
     files = {
         "tortoise": sleeper(8),
