@@ -40,7 +40,9 @@ def test_a_gpus_memory_flops_and_time_follow_from_the_files_own_tensors():
     blocks = [torch.ones(2**15, 2**15, dtype=torch.bfloat16, device="cuda") for _ in range(40)]
     for _ in range(num_steps):
         product = blocks[0] @ blocks[1]
-    del blocks, product
+    del product
+    masks = [block > 0 for block in blocks[:2]]
+    del blocks, masks
     """
     sources = Source("plain.py", submission()), Source("heavy.py", submission(heavy))
     benchmark = hparams(device="cuda", docker={"num_gpus": 1}, mfu={"gpu_peak_tflops": 312})

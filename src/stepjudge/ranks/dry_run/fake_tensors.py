@@ -13,7 +13,7 @@ from torch import Tensor
 from stepjudge.benchmark.torch_internals import TorchDispatchMode
 from stepjudge.protocol.messages import GpuRates
 from stepjudge.ranks import torch_internals as internals
-from stepjudge.ranks.dry_run.kernels import SMALL, Kernel, study
+from stepjudge.ranks.dry_run.kernels import Kernel, is_fake, study
 from stepjudge.ranks.dry_run.memory import LiveBytes
 
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -125,6 +125,4 @@ def _posing(twin: Tensor | None) -> Any:
     if twin is None:
         return None
     tensor = torch.empty_strided(twin.shape, twin.stride(), dtype=twin.dtype)
-    if not twin.is_floating_point():
-        return tensor.zero_()
-    return tensor.fill_(1) if twin.numel() <= SMALL else tensor
+    return tensor if is_fake(tensor) else tensor.fill_(tensor.is_floating_point())

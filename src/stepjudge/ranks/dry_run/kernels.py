@@ -13,8 +13,8 @@ from stepjudge.benchmark.hollow import FACTORS
 from stepjudge.protocol.messages import GpuRates
 from stepjudge.ranks.torch_internals import CPU_ATTENTION, flatten, unflatten
 
-SMALL = 64
-"""Floats up to this many are really computed, as are all integers: files branch on those."""
+SMALL, HUGE = 64, 1 << 25
+"""Up to so many floats, and so many integers, are really computed: files branch on those."""
 
 # These read only as much of their first argument as they give.
 _LOOKUPS = ("embedding", "index", "index_select", "gather", "nll_loss_forward")
@@ -46,7 +46,7 @@ def study(operator: Any, given: list[Any], structure: Any, gpu: GpuRates | None)
     name = operator.overloadpacket.__name__
     flops = _flops(name, arguments, options)
     traffic = _traffic(name, _tensors(given), _tensors(results))
-    large = any(t.is_floating_point() and t.numel() > SMALL for t in _tensors(given + results))
+    large = any(map(is_fake, _tensors(given + results)))
     if gpu:
         seconds = _roofline(gpu, name, flops, traffic, _tensors(given))
     else:
@@ -55,6 +55,10 @@ def study(operator: Any, given: list[Any], structure: Any, gpu: GpuRates | None)
     kept = [places.get(id(result), result) for result in results]
     can_pose = shape and large and all(r is None or isinstance(r, Tensor) for r in results)
     return Kernel(kept if can_pose else None, shape, flops, traffic, seconds)
+
+
+def is_fake(tensor: Tensor) -> bool:
+    return tensor.numel() > (SMALL if tensor.is_floating_point() else HUGE)
 
 
 def _tensors(values: list[Any]) -> list[Tensor]:

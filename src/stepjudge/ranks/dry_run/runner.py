@@ -1,6 +1,5 @@
 """Calling files' `inner_steps` on fake tensors, and telling the judge what each call used."""
 
-import ctypes
 import gc
 import sys
 
@@ -17,15 +16,11 @@ from stepjudge.ranks.rehearsal.stand_ins import Rehearsal, turn_compiler_off
 from stepjudge.ranks.runner import Runner
 from stepjudge.ranks.world import Setup
 
-_SET_THP_DISABLE = 41
-
 
 class DryRunner(Runner):
     def __init__(self, setup: Setup, device: torch.device, command: Fake, journal: int) -> None:
         super().__init__(setup, device)
         torch.set_num_threads(1)
-        # malloc writes a few bytes before each tensor, which would bring in a whole huge page.
-        ctypes.CDLL(None).prctl(_SET_THP_DISABLE, 1, 0, 0, 0)
         self._text: str | None = None
         self._memory = LiveBytes(lambda: self._journal.line(sys._getframe()))
         self._fakes = FakeTensors(self._memory, command.gpu)
