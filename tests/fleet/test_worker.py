@@ -101,6 +101,7 @@ def test_nothing_disturbs_a_running_job_and_its_verdict_can_be_read_again(worker
     assert outcome(client.post("/evaluate", content=nosy)) == (403, "not_allowed")
 
 
+@pytest.mark.cold  # The client polls, and must see the sandbox start.
 def test_a_miner_runs_a_file_through_a_tls_proxy_that_loses_answers(worker, tmp_path):
     database = f"sqlite:///{tmp_path}/private.db"
     benchmark = benchmark_file(tmp_path, storage={"database_url": database}, payment="private")
