@@ -52,3 +52,9 @@ def test_a_shorthand_is_a_strategy_and_the_groups_are_immutable(rank):
 def test_a_bad_strategy_is_named(rank, strategy, message):
     with pytest.raises(ValueError, match=message):
         ProcessGroups.from_strategy(strategy, "cpu")
+
+
+def test_groups_can_be_put_together_by_hand_without_ep(rank):
+    made = ProcessGroups.from_strategy({"dp_size": 2, "pp_size": 2}, "cpu")
+    own = ProcessGroups(made.mesh, made.dp, made.tp, made.pp, made.cp, made.dp_cp, made.embedding)
+    assert (own.ep.size(), own.dp) == (1, made.dp)

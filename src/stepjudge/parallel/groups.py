@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -11,6 +12,7 @@ from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
 # dp is outermost because the judge gives a replica consecutive ranks.
 _AXES = ("dp", "pp", "cp", "tp")
+_ALONE: Any = None
 _SHORTHANDS = {"ddp": "dp_size", "fsdp": "dp_size", "tp": "tp_size"}
 
 
@@ -28,8 +30,12 @@ class ProcessGroups:
     """The ranks that hold the same weights, experts aside, and see different tokens."""
     embedding: ProcessGroup | None
     """The two ends of the pipeline, which share a tied weight. None between them, or if pp is 1."""
-    ep: ProcessGroup
-    """The ranks that share out the experts, and a replica's rows."""
+    ep: ProcessGroup = _ALONE
+    """The ranks that share out the experts, and a replica's rows. By default, this rank alone."""
+
+    def __post_init__(self) -> None:
+        if self.ep is _ALONE:
+            object.__setattr__(self, "ep", _alone(self.mesh))
 
     @classmethod
     def from_strategy(
@@ -41,8 +47,8 @@ class ProcessGroups:
         shape = tuple(sizes[f"{axis}_size"] for axis in axes)
         mesh = init_device_mesh(torch.device(device).type, shape, mesh_dim_names=axes)
         dp, pp, cp, tp = map(mesh.get_group, _AXES)
-        ep = mesh.get_group("ep") if "ep" in axes else _alone(mesh)
-        if ep.size() > 1:
+        ep = mesh.get_group("ep") if "ep" in axes else _ALONE
+        if "ep" in axes:
             dp_cp = _own_group(mesh.mesh.view(1, -1)) if dp.size() > 1 else ep
         elif dp.size() > 1 and cp.size() > 1:
             dp_cp = _own_group(mesh.mesh.permute(1, 3, 0, 2).flatten(2))
