@@ -18,7 +18,7 @@ from stepjudge.fleet.worker.judge_process import JudgeProcess
 from stepjudge.fleet.worker.messages import Order
 from tests.fleet.proxy import flaky_proxy
 from tests.submissions.bundle import bundle
-from tests.support import STARTERS, cli, hparams, wait_for
+from tests.support import cli, hparams, wait_for
 from tests.validator.service import alive, benchmark_file, descendants, sleeper, working
 
 FIRST, SECOND = "1" * 16, "2" * 16
@@ -101,21 +101,22 @@ def test_nothing_disturbs_a_running_job_and_its_verdict_can_be_read_again(worker
     assert outcome(client.post("/evaluate", content=nosy)) == (403, "not_allowed")
 
 
-@pytest.mark.cold  # The client polls, and must see the sandbox start.
 def test_a_miner_runs_a_file_through_a_tls_proxy_that_loses_answers(worker, tmp_path):
     database = f"sqlite:///{tmp_path}/private.db"
     benchmark = benchmark_file(tmp_path, storage={"database_url": database}, payment="private")
     with flaky_proxy(worker.url, tmp_path) as (url, certificate, requests):
-        command = ("run", STARTERS / "train.py", "--hparams", benchmark, "--evaluator", url)
+        (file := tmp_path / "train.py").write_text(sleeper(2))  # The client polls, and sees that.
+        command = ("run", file, "--hparams", benchmark, "--evaluator", url)
         trusting = os.environ | {"SSL_CERT_FILE": str(certificate)}
         done = cli(*command, "--json", "--profile", env=trusting)
         assert done.returncode == 0, done.stdout + done.stderr
         refused = cli(*command, env=trusting | {"EVAL_AUTH_TOKEN": "wrong"})
-    assert json.loads(done.stdout)["mfu"] > 0 and "start" in done.stderr
+    assert json.loads(done.stdout)["mfu"] > 0 and "steps" in done.stderr
     assert Path(json.loads(done.stdout)["diagnostics"]["profile"]["trace"]).is_file()
     posts = [(body, status) for method, body, status in requests if method == "POST"]
     assert [status for _, status in posts] == [202] * 3 and b"private" not in posts[0][0]
     assert worker.log.read_text().count("A job ended") == 1
+    assert len(list((worker.log.with_suffix("") / "runs").iterdir())) == 2, "the next job's spares"
     assert refused.returncode == 2 and "EVAL_AUTH_TOKEN" in refused.stdout
 
 

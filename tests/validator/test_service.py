@@ -24,7 +24,6 @@ def new_miner(name):
 
 
 @pytest.mark.slow
-@pytest.mark.cold  # The client polls once a second, and must see the sandbox start.
 def test_the_faster_file_takes_the_crown_and_a_faulty_one_is_rejected(fresh_home, tmp_path):
     files = {
         "tortoise": sleeper(8),
@@ -42,7 +41,7 @@ def test_the_faster_file_takes_the_crown_and_a_faulty_one_is_rejected(fresh_home
         idler = json.loads(submit("idler", "--json").stdout)["submission_id"]
         won = submit("hare", "--wait", "--json")
         assert won.returncode == 0, won.stderr
-        assert "in the queue" in won.stderr and "start" in won.stderr
+        assert "in the queue" in won.stderr and "steps" in won.stderr
         hare = json.loads(won.stdout)
         assert hare["runs"][0]["verdict"]["diagnostics"]["sandbox"] == "bubblewrap"
         assert hare["final_score"] == hare["runs"][0]["verdict"]["mfu"] > 0

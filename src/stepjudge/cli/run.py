@@ -1,5 +1,6 @@
 """`stepjudge run`."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -39,6 +40,9 @@ def run(
     watch: Annotated[
         bool, typer.Option("--watch", help="Judge it again whenever it is saved, until Ctrl-C.")
     ] = False,
+    compile_cache: Annotated[
+        bool, typer.Option("--compile-cache", help="Keep compiled kernels between runs. Unranked.")
+    ] = False,
 ) -> None:
     """Judge a file, print the verdict and store it.
 
@@ -53,6 +57,7 @@ def run(
     from stepjudge.fleet.evaluators.http import HttpHost
     from stepjudge.judge.evaluate import evaluate
     from stepjudge.judge.rehearsal import rehearsal_hparams
+    from stepjudge.judge.start import HeadStart
 
     if hparams is None:
         hparams = "rehearsal" if rehearse else common.DEFAULT_HPARAMS
@@ -62,10 +67,13 @@ def run(
         source = read_source(file)
         if watch and (evaluator or rehearse):
             raise ErrorCode.invalid_option("--watch goes with neither --evaluator nor --rehearse.")
+        if compile_cache and evaluator:
+            raise ErrorCode.invalid_option("--compile-cache is for this machine, not --evaluator.")
         if rehearse:
             settings = rehearsal_hparams(source, settings)
-        home = paths.home()
-        judge = evaluate if evaluator is None else HttpHost(evaluator, common.say).judge_once
+        home, head_start = paths.home(), HeadStart(compile_cache=compile_cache)
+        here = partial(evaluate, head_start=head_start)
+        judge = here if evaluator is None else HttpHost(evaluator, common.say).judge_once
     job = Job(source, settings, common.seed_for(settings, seed), sandbox, mode)
 
     def report(job: Job, verdict: "Verdict") -> None:
@@ -82,7 +90,7 @@ def run(
     report(job, verdict)
     if watch:
         with common.reporting(as_json):
-            judge_each_save(file, job, report)
+            judge_each_save(file, job, head_start, report)
     raise typer.Exit(verdict.exit_code)
 
 

@@ -14,7 +14,7 @@ from stepjudge.contract.job import Job
 from stepjudge.contract.source import Source, read_source
 from stepjudge.contract.verdict import Verdict
 from stepjudge.judge.evaluate import evaluate
-from stepjudge.judge.start import Standby
+from stepjudge.judge.start import HeadStart, Standby
 from stepjudge.static_check.check import static_check
 
 _POLL_SECONDS = 0.05
@@ -22,7 +22,9 @@ _PATIENCE = 20
 """Looks. An editor may remove or empty the file for a moment while it saves."""
 
 
-def judge_each_save(file: Path, job: Job, report: Callable[[Job, Verdict], None]) -> NoReturn:
+def judge_each_save(
+    file: Path, job: Job, head_start: HeadStart, report: Callable[[Job, Verdict], None]
+) -> NoReturn:
     while True:
         with ExitStack() as stack:
             standby = Standby(job, lambda _: None, stack)
@@ -31,9 +33,10 @@ def judge_each_save(file: Path, job: Job, report: Callable[[Job, Verdict], None]
                 job = replace(job, source=_next_text(file, job.source))
                 if _passes_static_check(job):
                     break
-                report(job, evaluate(job))  # That needs no sandbox, so this one stays.
+                # That needs no sandbox, so this one stays.
+                report(job, evaluate(job, head_start=head_start))
             with showing_phases() as on_phase:
-                verdict = evaluate(job, on_phase, standby=standby)
+                verdict = evaluate(job, on_phase, head_start=replace(head_start, standby=standby))
         report(job, verdict)
 
 

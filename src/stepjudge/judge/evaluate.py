@@ -2,8 +2,8 @@
 
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import asdict
+from contextlib import ExitStack, nullcontext
+from dataclasses import asdict, replace
 from functools import partial
 
 from stepjudge import paths
@@ -15,13 +15,15 @@ from stepjudge.hparams.settings import Hparams
 from stepjudge.judge import score
 from stepjudge.judge.audit.outcome import outcome_of
 from stepjudge.judge.buffers import Buffer
+from stepjudge.judge.compile_cache import compile_cache
 from stepjudge.judge.explain.explanation import explain
 from stepjudge.judge.handover import Plan
 from stepjudge.judge.journal.reading import Journals
 from stepjudge.judge.journal.report import journalled
 from stepjudge.judge.phases import OnPhase, Phases
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
-from stepjudge.judge.start import Standby, alone, started
+from stepjudge.judge.spares import Spares
+from stepjudge.judge.start import HeadStart, alone, started
 from stepjudge.judge.submission_run import SubmissionRun, Timing
 from stepjudge.judge.too_slow import ended_if_too_slow
 from stepjudge.judge.traffic import metered
@@ -30,7 +32,7 @@ from stepjudge.judge.verify.causes import Evidence
 from stepjudge.judge.verify.diagnosis import is_accounted_for, reject_failed
 from stepjudge.judge.verify.measure import measure
 from stepjudge.judge.verify.reader import Result, assemble, read_result
-from stepjudge.judge.verify.reference import REFERENCE, Trainer, TrustedRuns
+from stepjudge.judge.verify.reference import REFERENCE, Trainer, TrustedRuns, seems_cached
 from stepjudge.static_check.check import notices_for, static_check
 from stepjudge.static_check.strategy import Strategy
 
@@ -41,10 +43,10 @@ def evaluate(
     job: Job,
     on_phase: OnPhase = lambda name: None,
     screen: Screen = static_check,
-    standby: Standby | None = None,
+    head_start: HeadStart | None = None,
 ) -> Verdict:
     """`screen` is replaceable so that tests can show that the sandbox holds without it."""
-    verdict = _judged(job, on_phase, screen, standby)
+    verdict = _judged(job, on_phase, screen, head_start or HeadStart())
     if job.mode == "explain":  # In runs of its own, once the verdict is settled.
         phase = Phases(verdict.diagnostics.phases, on_phase)
         verdict.diagnostics.explanation = explain(
@@ -53,12 +55,14 @@ def evaluate(
     return verdict
 
 
-def _judged(job: Job, on_phase: OnPhase, screen: Screen, standby: Standby | None) -> Verdict:
+def _judged(job: Job, on_phase: OnPhase, screen: Screen, head_start: HeadStart) -> Verdict:
+    standby = head_start.standby
     notes = standby.notes if standby else Diagnostics(mode=job.mode, ranked=job.is_ranked)
+    notes.ranked &= not head_start.compile_cache
     verdict = Verdict(seed=job.seed, diagnostics=notes)
     try:
         with journalled(job, notes, standby.journals if standby else None) as journals:
-            _evaluate(job, verdict, Phases(notes.phases, on_phase), screen, journals, standby)
+            _evaluate(job, verdict, Phases(notes.phases, on_phase), screen, journals, head_start)
     except Failure as failure:
         if is_accounted_for(failure):
             warnings = notices_for(job.source, job.hparams)
@@ -77,26 +81,31 @@ def _evaluate(
     phase: Phases,
     screen: Screen,
     journals: Journals,
-    standby: Standby | None,
+    head_start: HeadStart,
 ) -> None:
-    hparams, notes = job.hparams, verdict.diagnostics
+    hparams, notes, standby = job.hparams, verdict.diagnostics, head_start.standby
     with phase("static check"):
         strategy = screen(job.source, hparams)
         notes.strategy = asdict(strategy)
         notes.notices += notices_for(job.source, hparams)
-    with alone(paths.home(), phase.announce), ExitStack() as stack:
+    spares = head_start.spares or Spares()
+    with alone(paths.home(), phase.announce), spares.evaluation(), ExitStack() as stack:
         with phase("assets"):
             prepare = partial(PreparedBenchmark.of, hparams, job.sandbox, notes.notices.append)
-            benchmark = standby.benchmark if standby else prepare()
+            benchmark = replace(standby.benchmark if standby else prepare(), spares=spares)
             batches = benchmark.batches(job.seed, strategy.dp_size)
-        start = standby.taken() if standby else started(benchmark, notes, phase, journals)
-        with start as (session, hello):
+        # A validator always starts it, or the host's free memory would tell a file of an audit.
+        trains = spares.lasting or job.mode == "audit"
+        trains = trains or not seems_cached(benchmark, job.seed, strategy.dp_size)
+        start = standby.taken() if standby else started(benchmark, notes, phase, journals, trains)
+        with spares.withheld(), start as (session, hello):
             buffers = [stack.enter_context(Buffer()) for _ in session.sandbox.spec.mounts]
             run = SubmissionRun(
                 job, strategy, benchmark.task, hello.layout, session, buffers, journals
             )
-            with phase("warm-up"):
-                run.warm_up()
+            compiled = compile_cache(benchmark, session, hello)
+            with phase("warm-up"), compiled if head_start.compile_cache else nullcontext():
+                run.warm_up(on_compiling=partial(phase.announce, "compiling"))
             with phase("weights"):
                 run.load_weights()
             phase.announce("steps")

@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -20,6 +21,7 @@ from stepjudge.hparams.link import Link
 from stepjudge.hparams.settings import Hparams
 from stepjudge.judge.blame import Activity
 from stepjudge.judge.session import Deadline, Session, listening
+from stepjudge.judge.spares import Blueprint, Spares
 from stepjudge.protocol.messages import Hello, Task, Trial
 from stepjudge.sandbox import network
 from stepjudge.sandbox.base import Sandbox, Spec
@@ -47,6 +49,7 @@ class PreparedBenchmark:
     home: Path
     assets: Assets
     sandbox: Sandbox
+    spares: Spares = field(default_factory=Spares)
 
     @classmethod
     def of(cls, hparams: Hparams, sandbox: str, notify: Callable[[str], None]) -> Self:
@@ -62,44 +65,58 @@ class PreparedBenchmark:
         rows = self.assets.rows()
         return draw_batches(rows, derive_seed(seed, "batches"), replicas, steps, batch_size)
 
+    def start_ahead(self, *links: Link) -> None:
+        """Have a spare on each of these links, for `launch` to take."""
+        with self._idle_gpus():
+            self.spares.stock(*map(self._blueprint, links))
+
     @contextmanager
     def launch(self, link: Link) -> Iterator[tuple[Session, Hello]]:
-        """Start ranks in a new sandbox. On leaving, nothing of it remains."""
-        hparams = self.hparams
-        corpus = corpus_files(hparams.benchmark_dataset_name, hparams.benchmark_dataset_split)
-        with ExitStack() as stack:
-            folder = stack.enter_context(run_folder(self.home))
-            controls = [
-                folder / f"control-{n}" for n in range(hparams.ranks if link.isolated else 1)
-            ]
-            listeners = [stack.enter_context(listening(control)) for control in controls]
-            spec = Spec(
-                module="stepjudge.ranks",
-                folder=folder,
-                owner=owner_id(self.home),
-                mounts=[{"control": control, "model": self.assets.model} for control in controls],
-                secrets=(self.home, *(file.resolve() for file in corpus.files)),
-                environment=RANK_ENVIRONMENT,
-                resources=hparams.docker,
-                link=link,
-                gpus=Gpus.of(hparams),
-                # Nothing that may have looked for GPUs is shared by ranks that see different ones.
-                preload="stepjudge.ranks.preload" if hparams.device == "cpu" else "",
-            )
-            self.sandbox.sweep(spec)
-            if spec.gpus:
-                stack.enter_context(spec.gpus.watched())
-            instance = self.sandbox.start(spec)
-            stack.callback(instance.destroy)
-            activity = Activity("while starting", self.sandbox.failure_code)
-            session = Session(instance, stack, activity, Deadline(_START_SECONDS, "the limit"))
+        """Start ranks in a sandbox that nothing has used. On leaving, nothing of it remains."""
+        with self._idle_gpus(), ExitStack() as stack:
+            session = self.spares.take(self._blueprint(link), stack)
+            session.deadline = Deadline(_START_SECONDS, "the limit")
             earlier = self._earlier_trial()
-            session.connect(listeners, self.task, network.rendezvous(link), earlier)
+            session.connect(self.task, network.rendezvous(link), earlier)
             hello = session.gather(session.ranks, Hello)[0]
             if (trial := Trial(software=hello.software, layout=hello.layout)) != earlier:
                 with suppress(OSError):  # A full disk only costs the next start another trial.
                     paths.write_atomically(self._trial_file, trial.model_dump_json().encode())
             yield session, hello
+
+    def _idle_gpus(self) -> AbstractContextManager[None]:
+        return gpus.watched() if (gpus := Gpus.of(self.hparams)) else nullcontext()
+
+    def _blueprint(self, link: Link) -> Blueprint:
+        # Assets that were deleted and made again are not the ones that a spare has mounted.
+        made = self.assets.model, self.assets.model.stat().st_ctime_ns
+        identity = self.hparams, made, self.sandbox.name, self.sandbox.image(), link
+        return Blueprint(identity, partial(self._spawn, link))
+
+    def _spawn(self, link: Link, stack: ExitStack) -> Session:
+        hparams = self.hparams
+        corpus = corpus_files(hparams.benchmark_dataset_name, hparams.benchmark_dataset_split)
+        folder = stack.enter_context(run_folder(self.home))
+        controls = [folder / f"control-{n}" for n in range(hparams.ranks if link.isolated else 1)]
+        listeners = [stack.enter_context(listening(control)) for control in controls]
+        spec = Spec(
+            module="stepjudge.ranks",
+            folder=folder,
+            owner=owner_id(self.home),
+            mounts=[{"control": control, "model": self.assets.model} for control in controls],
+            secrets=(self.home, *(file.resolve() for file in corpus.files)),
+            environment=RANK_ENVIRONMENT,
+            resources=hparams.docker,
+            link=link,
+            gpus=Gpus.of(hparams),
+            # Nothing that may have looked for GPUs is shared by ranks that see different ones.
+            preload="stepjudge.ranks.preload" if hparams.device == "cpu" else "",
+        )
+        self.sandbox.sweep(spec)
+        instance = self.sandbox.start(spec)
+        stack.callback(instance.destroy)
+        activity = Activity("while starting", self.sandbox.failure_code)
+        return Session(instance, listeners, stack, activity, Deadline(_START_SECONDS, "the limit"))
 
     def _earlier_trial(self) -> Trial | None:
         try:

@@ -60,13 +60,20 @@ class Session:
     """Every way in which a sandbox can fail to answer leaves here as a Failure."""
 
     def __init__(
-        self, sandbox: SandboxInstance, stack: ExitStack, activity: Activity, deadline: Deadline
+        self,
+        sandbox: SandboxInstance,
+        listeners: Sequence[socket.socket],
+        stack: ExitStack,
+        activity: Activity,
+        deadline: Deadline,
     ) -> None:
         self.sandbox = sandbox
         self.activity = activity
         self.deadline = deadline
         self._stack = stack
         self._selector = stack.enter_context(selectors.DefaultSelector())
+        self._listeners = listeners
+        self._launchers: list[socket.socket] = []
         self._ranks: list[socket.socket] = []
         self._next_watch = 0.0
         self.diagnose: Callable[[list[int]], str | None] | None = None
@@ -76,17 +83,15 @@ class Session:
     def ranks(self) -> range:
         return range(len(self._ranks))
 
-    def connect(
-        self,
-        listeners: Sequence[socket.socket],
-        task: Task,
-        rendezvous: tuple[str, int],
-        trial: Trial | None,
-    ) -> None:
+    def accept(self) -> None:
+        """Wait until the launchers have done their imports. They are then idle."""
+        self._launchers = self._launchers or [self._accept(own) for own in self._listeners]
+
+    def connect(self, task: Task, rendezvous: tuple[str, int], trial: Trial | None) -> None:
         """There is one launcher for all ranks, or one for each. It gets a socket for each rank."""
-        launchers = [self._accept(listener) for listener in listeners]
-        for index, launcher in enumerate(launchers):
-            ranks = tuple(range(index, task.ranks, len(launchers)))
+        self.accept()
+        for index, launcher in enumerate(self._launchers):
+            ranks = tuple(range(index, task.ranks, len(self._launchers)))
             with ExitStack() as theirs:
                 descriptors = []
                 for rank in ranks:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -10,6 +11,7 @@ from stepjudge import paths
 from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.job import Job
 from stepjudge.contract.verdict import Diagnostics
+from stepjudge.hparams.link import UNTHROTTLED
 from stepjudge.judge import score
 from stepjudge.judge.blame import Activity
 from stepjudge.judge.journal.reading import Journals
@@ -17,6 +19,7 @@ from stepjudge.judge.phases import OnPhase, Phases
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.release import release_hash
 from stepjudge.judge.session import Deadline, Session
+from stepjudge.judge.spares import Spares
 from stepjudge.judge.stopping import stop_if_asked
 from stepjudge.judge.traffic import measure_link
 from stepjudge.protocol.messages import Done, Hello, InstallHooks
@@ -37,16 +40,26 @@ def alone(home: Path, announce: OnPhase) -> AbstractContextManager[object]:
 
 @contextmanager
 def started(
-    benchmark: PreparedBenchmark, notes: Diagnostics, phase: Phases, journals: Journals
+    benchmark: PreparedBenchmark,
+    notes: Diagnostics,
+    phase: Phases,
+    journals: Journals,
+    trainer_too: bool = False,
 ) -> Iterator[tuple[Session, Hello]]:
-    """Start the sandbox, and learn what can be learnt from it while it can still be trusted."""
+    """Start the sandbox, and learn what can be learnt from it while it can still be trusted.
+
+    The trainer's can start beside it, and is idle before anything is measured.
+    """
     hparams, sandbox = benchmark.hparams, benchmark.sandbox
     with ExitStack() as stack:
         with phase("start"):
             link = choose_link(sandbox, hparams, notes.notices.append)
             notes.sandbox, notes.link, notes.image = sandbox.name, str(link), sandbox.image()
             notes.ranked &= not (hparams.device == "cuda" and hparams.docker.share_gpu)
+            if trainer_too:
+                benchmark.start_ahead(link, UNTHROTTLED)
             session, hello = stack.enter_context(benchmark.launch(link))
+            benchmark.spares.wait_until_idle()
             notes.hardware, notes.parameters = hello.hardware, hello.layout.parameters
             notes.active_parameters = hello.layout.active_parameters
             notes.software = f"{hello.software}, stepjudge {release_hash()}"
@@ -84,3 +97,13 @@ class Standby:
             limit = self._session.deadline
             self._session.deadline = Deadline(limit.seconds, limit.setting)
             yield self._session, self._hello
+
+
+@dataclass(frozen=True)
+class HeadStart:
+    """What an evaluation takes over from before it."""
+
+    standby: Standby | None = None
+    spares: Spares | None = None
+    compile_cache: bool = False
+    """An earlier file may have left anything in it, so the run is unranked."""

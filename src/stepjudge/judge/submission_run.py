@@ -1,6 +1,7 @@
 """A submission's time in the sandbox: warm-up, real weights, and the timed section."""
 
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -53,7 +54,7 @@ class SubmissionRun:
     """One for each sandbox."""
     journals: Journals
 
-    def warm_up(self) -> None:
+    def warm_up(self, on_compiling: Callable[[], None] = lambda: None) -> None:
         """Decoy weights and random tokens. Only the size of what comes back is of any use."""
         task, source = self.task, self.job.source
         seed = derive_seed(self.job.seed, "decoys")
@@ -66,10 +67,19 @@ class SubmissionRun:
         # Otherwise NCCL goes through shared memory or NVLink, which the kernel doesn't count.
         counted = not on_gpu or sandbox.spec.link.bits_per_second or task.share_gpu
         link_bytes = sandbox.link_bytes if counted else lambda: None
-        self.session.diagnose = Watch(self.journals, source.name, link_bytes, on_gpu)
+        watch, told = Watch(self.journals, source.name, link_bytes, on_gpu), False
+
+        def diagnose(running: list[int]) -> str | None:
+            nonlocal told
+            if not told and (told := any(self.journals.header(r).compiling for r in running)):
+                on_compiling()
+            return watch(running)
+
+        self.session.diagnose = diagnose
         command = WarmUp(name=source.name, text=source.text)
         with ExitStack() as stack:
             offers = self._reduced(self.session.ask(self._orders(command, decoys, stack), Offer))
+        self.session.diagnose = watch
         try:
             sizes = self._plan(offers).sizes
         except SubmissionError:  # A file may skip gathering its result in the warm-up.

@@ -102,6 +102,8 @@ class Header(NamedTuple):
     peak_memory: int
     stand_ins: int
     """One bit for each that a rehearsal has used."""
+    compiling: int = 0
+    """Whether a thread is in a compiler."""
 
 
 class Thread(NamedTuple):

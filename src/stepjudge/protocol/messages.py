@@ -198,6 +198,18 @@ class WarmUp(Message):
     text: str
 
 
+class UnpackCompiled(Message):
+    """Comes with an archive of the compilers' folders."""
+
+    kind: Literal["unpack_compiled"] = "unpack_compiled"
+
+
+class PackCompiled(Message):
+    """Comes with a buffer for such an archive."""
+
+    kind: Literal["pack_compiled"] = "pack_compiled"
+
+
 class Load(Message):
     kind: Literal["load"] = "load"
     seed: int
@@ -358,6 +370,8 @@ Command = (
     | MeasureLink
     | InstallHooks
     | WarmUp
+    | UnpackCompiled
+    | PackCompiled
     | Load
     | Go
     | Reduce

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from stepjudge.protocol import channel, messages
-from stepjudge.ranks import world
+from stepjudge.ranks import compiled_kernels, world
 from stepjudge.ranks.crash import describe_crash
 from stepjudge.ranks.dry_run.runner import DryRunner
 from stepjudge.ranks.runner import Runner
@@ -58,6 +58,10 @@ def _obey(command: messages.Command, files: list[int], runner: Runner) -> messag
             return runner.run(command, *files)
         case messages.InstallHooks():
             runner.install_hooks(command, *files)
+        case messages.UnpackCompiled():
+            compiled_kernels.unpack(*files)
+        case messages.PackCompiled():
+            compiled_kernels.pack(*files)
         case messages.Load():
             runner.load(command)
         case messages.Write():

@@ -84,8 +84,11 @@ def relay(rank, backend):
     ],
 )
 def test_a_rank_that_compiles_while_its_thread_receives_is_left_alone(backend):
-    verdict = judge(submission(f"if not timed:\n    relay(rank, {backend})", top=RELAY))
+    phases = []
+    text = submission(f"if not timed:\n    relay(rank, {backend})", top=RELAY)
+    verdict = judge(text, on_phase=phases.append)
     assert verdict.success, verdict.error
+    assert phases[phases.index("warm-up") :][:3] == ["warm-up", "compiling", "weights"]
 
 
 @slow

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -29,6 +30,10 @@ class Host(ABC):
     @abstractmethod
     def is_free(self, patience: float) -> bool:
         """It may fail to answer for `patience` seconds."""
+
+    def starting_ahead(self) -> AbstractContextManager[object]:
+        """Meanwhile, sandboxes may wait for the next job. A remote host sees to that by itself."""
+        return nullcontext()
 
 
 class Evaluator(Protocol):

@@ -83,7 +83,7 @@ def _spawn() -> "subprocess.Popen[bytes]":
 
 
 def _serve() -> None:
-    from stepjudge.judge.evaluate import evaluate
+    from stepjudge.fleet.evaluators.local import LocalHost
 
     replies = os.fdopen(os.dup(1), "w", buffering=1, encoding="utf-8")
     os.dup2(2, 1)  # Whatever a library prints must not pass for a reply.
@@ -111,11 +111,13 @@ def _serve() -> None:
     signal.signal(signal.SIGTERM, stop)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     threading.Thread(target=listen, daemon=True).start()
-    while True:
-        order = Order.parse(orders.get())
-        with stopped_by(stops.setdefault(order.job_id, threading.Event())):
-            reply(Progress.ended(evaluate(order.job, lambda phase: reply(Progress(phase=phase)))))
-        del stops[order.job_id]
+    with (host := LocalHost()).starting_ahead():
+        while True:
+            order = Order.parse(orders.get())
+            with stopped_by(stops.setdefault(order.job_id, threading.Event())):
+                verdict = host.evaluate(order.job_id, order.job, lambda p: reply(Progress(phase=p)))
+            reply(Progress.ended(verdict))
+            del stops[order.job_id]
 
 
 if __name__ == "__main__":

@@ -31,6 +31,9 @@ class Cache:
             return None
         return data[:-_DIGEST] if data[-_DIGEST:] == _digest(key, data[:-_DIGEST]) else None
 
+    def has_any(self, prefix: str) -> bool:
+        return any(self.folder.glob(f"{prefix}*"))
+
     def put(self, key: str, data: bytes | memoryview) -> None:
         if len(data) + _DIGEST <= self.capacity:
             write_atomically(self.folder / key, data, _digest(key, data))

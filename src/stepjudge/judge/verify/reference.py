@@ -33,7 +33,7 @@ _KEPT = {REFERENCE: ("weights", "moments"), CONTROL: ("weights",)}
 
 
 class Trainer:
-    """Trusted ranks, in a sandbox of their own that starts on first use and ends with `stack`."""
+    """Trusted ranks, in a sandbox of their own that is taken on first use. It ends with `stack`."""
 
     def __init__(self, benchmark: PreparedBenchmark, stack: ExitStack) -> None:
         self.benchmark = benchmark
@@ -42,6 +42,21 @@ class Trainer:
     @cached_property
     def started(self) -> tuple[Session, Hello]:
         return self._stack.enter_context(self.benchmark.launch(UNTHROTTLED))
+
+
+def seems_cached(benchmark: PreparedBenchmark, seed: str, replicas: int) -> bool:
+    """A guess that needs no sandbox. Only one can say which software and hardware there are."""
+    return _cache_of(benchmark).has_any(_prefix(benchmark, seed, replicas))
+
+
+def _cache_of(benchmark: PreparedBenchmark) -> Cache:
+    return Cache(benchmark.home / "references", benchmark.hparams.reference.cache_size)
+
+
+def _prefix(benchmark: PreparedBenchmark, seed: str, replicas: int) -> str:
+    model = benchmark.task, benchmark.assets.manifest.fingerprint, benchmark.sandbox.image()
+    facts = repr((model, derive_seed(seed, "weights"), replicas))
+    return hashlib.sha256(facts.encode()).hexdigest()[:16]
 
 
 class TrustedRuns:
@@ -66,7 +81,7 @@ class TrustedRuns:
         self._shapes = Trajectory.shapes(
             hparams.eval_steps, self.sample.counts, replicas, hparams.benchmark_batch_size
         )
-        self._cache = Cache(benchmark.home / "references", hparams.reference.cache_size)
+        self._cache = _cache_of(benchmark)
         self.computed: list[Recipe] = []
 
     @cached_property
@@ -133,7 +148,8 @@ class TrustedRuns:
 
     def _key(self, recipe: Recipe, part: str = "") -> str:
         name = recipe.model_dump_json() + part
-        return hashlib.sha256(self._identity + name.encode()).hexdigest()
+        prefix = _prefix(self._trainer.benchmark, self._seed, len(self._batches))
+        return prefix + hashlib.sha256(self._identity + name.encode()).hexdigest()
 
     @cached_property
     def _identity(self) -> bytes:

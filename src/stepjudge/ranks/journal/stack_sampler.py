@@ -64,6 +64,7 @@ class Sampler:
     def _note(self, frames: dict[int, FrameType], waiting: dict[int, int]) -> None:
         journal, main = self._journal, threading.main_thread().ident or 0
         journal["waiting"], journal["line"] = waiting.get(main, 0), journal.line(frames.get(main))
+        journal["compiling"] = any(map(threads.compiles, frames.values()))
         others = (ident for ident in frames if waiting[ident] and ident != main)
         journal.note_threads([Thread(waiting[i], journal.line(frames[i])) for i in others])
 

@@ -4,6 +4,7 @@ import concurrent.futures.thread
 import os
 import platform
 import re
+import subprocess
 import threading
 import time
 import traceback
@@ -33,9 +34,7 @@ _WAITING_PLACES = tuple(
     f"{Path(torch.__file__).parent}/{part}/"
     for part in ("distributed", "nn/parallel", "autograd", "futures")
 )
-_COMPILER = re.compile(
-    rf"{internals.COMPILER_FILES.pattern}|/subprocess\.py|/triton/(compiler|backends)/"
-)
+_COMPILER = re.compile(rf"{internals.COMPILER_FILES.pattern}|/triton/(compiler|backends)/")
 # Libraries' threads that stay for good, and never start any work.
 _CARETAKER = re.compile(rf"{internals.COMPILE_POOL_FILES.pattern}|/tqdm/_monitor\.py")
 _LIBRARY_WAITS = (threading.__file__, concurrent.futures.thread.__file__)
@@ -45,13 +44,17 @@ _FUTEX_PRIVATE = 128
 _TASKS = Path("/proc/self/task")
 
 
+def compiles(frame: FrameType) -> bool:
+    return any(_COMPILER.search(own.f_code.co_filename) for own, _ in traceback.walk_stack(frame))
+
+
 def state_of(thread: threading.Thread | None, frame: FrameType, file: str) -> State:
     """For a thread that is in none of the journal's calls. One that C++ started has no `thread`."""
     stack = [own.f_code.co_filename for own, _ in traceback.walk_stack(frame)]
     is_main = thread is threading.main_thread()
     if not is_main and file not in stack and any(map(_CARETAKER.search, stack)):
         return State.held
-    if any(map(_COMPILER.search, stack)):
+    if subprocess.__file__ in stack or any(map(_COMPILER.search, stack)):
         return State.expecting
     state = _in_the_kernel(thread) if thread else None
     if stack[0].startswith(_WAITING_PLACES) or channel.__file__ in stack:

@@ -50,13 +50,14 @@ class Dispatcher:
     retired: threading.Event = field(default_factory=threading.Event)
 
     def run(self, check: Callable[[], None] = lambda: None) -> None:
-        while not self.retired.is_set():
-            check()
-            worked = False
-            with suppress(OperationalError):  # If a claim was committed, the next step resumes it.
-                worked = self.step()
-            if not worked:
-                self.retired.wait(_POLL_SECONDS)
+        with self.host.starting_ahead():
+            while not self.retired.is_set():
+                check()
+                worked = False
+                with suppress(OperationalError):  # The next step resumes a committed claim.
+                    worked = self.step()
+                if not worked:
+                    self.retired.wait(_POLL_SECONDS)
 
     def step(self) -> bool:
         """Run one judging. False if there was none for this host."""
