@@ -41,7 +41,7 @@ def only_on_cuda(what):
 
 
 @cache
-def _gpus(count):
+def gpu_names(count):
     """Their names, if there are that many."""
     try:
         return Gpus.of(parse_hparams(_with_own_gpus(count), "gpu")).names()
@@ -57,7 +57,7 @@ def _with_own_gpus(ranks):
 
 
 def has_gpus(count):
-    return CUDA and bool(_gpus(count))
+    return CUDA and bool(gpu_names(count))
 
 
 def benchmark(ranks, model=None):
@@ -69,7 +69,7 @@ def benchmark(ranks, model=None):
         shared = settings("gpu", docker={"num_gpus": ranks}, eval_steps=10)
         values = _with_own_gpus(ranks) if has_gpus(ranks) else shared
         try:
-            gpu_peak_tflops("".join(_gpus(1)), None)
+            gpu_peak_tflops("".join(gpu_names(1)), None)
         except ConfigError:  # A GPU of unknown peak still does for correctness.
             values["mfu"] = {"gpu_peak_tflops": 100.0}
     values["benchmark_model_config"] |= model or {}

@@ -20,7 +20,7 @@ HERE = Path(__file__).resolve().parent
 # The most telling come first.
 PARTS = {
     name: HERE / f"test_{name}.py"
-    for name in ("verdicts", "margins", "speed", "clock", "deadlocks", "starters")
+    for name in ("verdicts", "margins", "speed", "clock", "deadlocks", "starters", "estimates")
 }
 DEADLINE_SECONDS, GRACE_SECONDS = 480, 15
 _PR_SET_PDEATHSIG = 1
