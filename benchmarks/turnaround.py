@@ -44,7 +44,7 @@ def ratio(a, b):
 
 targets = Targets()
 targets.hold("cached / bare", ratio("cached", "bare"), high=1.0)
-targets.hold("cold / bare", ratio("cold", "bare"), high=2.0)
+targets.hold("cold / bare", ratio("cold", "bare"), high=1.2)
 targets.hold("check / import torch", ratio("check", "import torch"), high=0.25)
 if args.docker:
     targets.hold("docker / bubblewrap, cached", ratio("docker, cached", "cached"), high=1.15)

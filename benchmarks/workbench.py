@@ -73,7 +73,10 @@ def times(folder):
         with DryRuns(load_hparams(str(path), ranks=2), "auto", None, print) as runs:
             recorded = runs.record(source)
         for link in LINKS:
-            real = judged(source, load_hparams(str(path), ranks=2, link=link)).wall_time_seconds
+            hparams, taken = load_hparams(str(path), ranks=2, link=link), []
+            while len(taken) < 3 and sum(taken) < 5:  # Short runs are the noisy ones.
+                taken.append(judged(source, hparams).wall_time_seconds)
+            real = median(taken)
             ratio = estimate(recorded, Link.parse(link)).seconds / real
             targets.hold(f"{source.name} on {link}, {real:.2f} s: estimate / real", ratio, 0.8, 1.2)
 
@@ -141,7 +144,8 @@ def watch(folder):
             file.write_text(f"{text}# {edit}\n")
             verdict = json.loads(process.stdout.readline())
             took = time.perf_counter() - start
-            print(f"  {took:.1f} s, {verdict['wall_time_seconds']:.1f} timed, and {bare:.1f} bare")
+            phases = {name: round(own, 2) for name, own in verdict["diagnostics"]["phases"].items()}
+            print(f"  {took:.1f} s, and {bare:.1f} bare: {phases}")
             ratios.append(took / bare if verdict["success"] else float("inf"))
         process.terminate()
     targets.hold("from a save to its verdict / bare", median(ratios), high=0.35)

@@ -1,10 +1,8 @@
 """Having files run on fake tensors in a sandbox, and keeping what each rank did."""
 
-import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from math import inf
 from typing import Self
 
 import numpy as np
@@ -23,7 +21,7 @@ from stepjudge.judge.session import Deadline, Session
 from stepjudge.judge.start import alone
 from stepjudge.planner import machine
 from stepjudge.planner.shapes import model_shapes
-from stepjudge.protocol.messages import Done, DryRun, Fake, Layout, MeasureLink, Rate, Usage
+from stepjudge.protocol.messages import Done, DryRun, Fake, Layout, Usage
 from stepjudge.sandbox.choose import choose_sandbox
 from stepjudge.static_check.check import static_check
 from stepjudge.static_check.strategy import Strategy
@@ -101,9 +99,7 @@ class DryRuns:
         session, hello = stack.enter_context(benchmark.launch(UNTHROTTLED))
         if self._machine is None:
             tflops = score.peak_tflops(benchmark, session, hello, self._notify)
-            rate = session.ask_all(MeasureLink(), Rate)[0].per_second if here.ranks > 1 else inf
-            cores = len(os.sched_getaffinity(0))
-            self._machine = machine.cpu(hello.hardware, here, tflops, cores, rate)
+            self._machine = machine.cpu(session, hello.hardware, here, tflops)
         self._layout, self._journals = hello.layout, Journals(here.ranks, stack)
         command = Fake(gpu=self._machine.gpu_rates)
         session.ask({r: (command, [self._journals.descriptors[r]]) for r in session.ranks}, Done)

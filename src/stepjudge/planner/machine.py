@@ -1,5 +1,6 @@
 """The rates that an estimate rests on. A CPU's are measured, and a GPU's are assumed."""
 
+import os
 from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
@@ -7,7 +8,8 @@ from typing import NamedTuple
 from stepjudge.contract.errors import ErrorCode
 from stepjudge.hparams.link import Link
 from stepjudge.hparams.settings import Hparams
-from stepjudge.protocol.messages import GpuRates
+from stepjudge.judge.session import Session
+from stepjudge.protocol.messages import GpuRates, MeasureLatency, MeasureLink, Rate
 
 
 class Card(NamedTuple):
@@ -30,7 +32,7 @@ CARDS = {
 _MATMUL, _ATTENTION, _MEMORY_RATE, _NVLINK, _PCIE, _COPY = 0.75, 0.5, 0.8, 0.7, 0.3, 0.6
 _USABLE_MEMORY = 0.93
 """The rest goes to CUDA, NCCL and the allocator's slack."""
-_LAUNCH_SECONDS, _GPU_LATENCY, _CPU_LATENCY = 10e-6, 20e-6, 200e-6
+_LAUNCH_SECONDS, _GPU_LATENCY = 10e-6, 20e-6
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Machine:
     copy_rate: float
     """Of the handover, in bytes per second."""
     latency: float
+    """Seconds for each hop of a message, however small."""
     card: Card | None = None
     cores: float = inf
     """Those that CPU ranks share. Sending takes their time too, at `copy_rate`."""
@@ -67,9 +70,14 @@ class Machine:
         )
 
 
-def cpu(name: str, hparams: Hparams, tflops: float, cores: int, rate: float) -> Machine:
+def cpu(session: Session, name: str, hparams: Hparams, tflops: float) -> Machine:
+    """The ranks measure their own messages, on an unthrottled link."""
+    rate, latency = inf, 0.0
+    if hops := hparams.ranks - 1:
+        rate = session.ask_all(MeasureLink(), Rate)[0].per_second
+        latency = 1 / session.ask_all(MeasureLatency(), Rate)[0].per_second / hops
     memory = hparams.docker.memory_limit // hparams.ranks
-    return Machine(name, tflops, memory, rate, _CPU_LATENCY, cores=cores)
+    return Machine(name, tflops, memory, rate, latency, cores=len(os.sched_getaffinity(0)))
 
 
 def gpu(hparams: Hparams, name: str | None) -> Machine:

@@ -183,6 +183,10 @@ class MeasureLink(Message):
     """Bytes per second. Below that, a few longer transfers are tried."""
 
 
+class MeasureLatency(Message):
+    kind: Literal["measure_latency"] = "measure_latency"
+
+
 class InstallHooks(Message):
     """Comes with a journal."""
 
@@ -368,6 +372,7 @@ Command = (
     Launch
     | MeasurePeak
     | MeasureLink
+    | MeasureLatency
     | InstallHooks
     | WarmUp
     | UnpackCompiled

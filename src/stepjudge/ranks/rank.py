@@ -47,6 +47,8 @@ def _obey(command: messages.Command, files: list[int], runner: Runner) -> messag
             return messages.Rate(per_second=peak, share_of_cores=share)
         case messages.MeasureLink():
             return messages.Rate(per_second=world.measure_link(runner.device, command.expected))
+        case messages.MeasureLatency():
+            return messages.Rate(per_second=world.measure_all_reduces(runner.device))
         case messages.WarmUp():
             return runner.warm_up(command, *files)
         case messages.Go():

@@ -136,6 +136,17 @@ def measure_link(device: torch.device, expected: float) -> float:
     return rate
 
 
+def measure_all_reduces(device: torch.device) -> float:
+    """Small ones per second. It is a mean, since gloo's threads now and then wait for a core."""
+    number, count = torch.zeros(1, device=device), max(10, 800 // dist.get_world_size() ** 2)
+    dist.all_reduce(number)
+    start = time.perf_counter()
+    for _ in range(count):
+        dist.all_reduce(number)
+    synchronize(device)
+    return count / (time.perf_counter() - start)
+
+
 def _rate(device: torch.device, least_seconds: float) -> float:
     """Of the transfer after a long one, which has used up a shaper's burst."""
     largest = 1 << (28 if device.type == "cuda" else 24)
