@@ -130,7 +130,8 @@ class _Replay:
             absent = len(meeting) + len(self._matching.absent(rank, call))
             hops = 1 if call.op in MESSAGES else len(meeting) - 1
             least = hops * self._machine.latency if self._link else 0
-            self._transfers[key] = _Task(least, self._needs(meeting), channel, absent)
+            needs = self._needs(meeting)
+            self._transfers[key] = _Task(least + needs.get("cores", 0), needs, channel, absent)
         return self._transfers[key]
 
     def _needs(self, meeting: Meeting) -> dict[Hashable, float]:

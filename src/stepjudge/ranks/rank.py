@@ -48,7 +48,7 @@ def _obey(command: messages.Command, files: list[int], runner: Runner) -> messag
         case messages.MeasureLink():
             return messages.Rate(per_second=world.measure_link(runner.device, command.expected))
         case messages.MeasureLatency():
-            return messages.Rate(per_second=world.measure_all_reduces(runner.device))
+            return messages.Rate(per_second=world.measure_all_reduces())
         case messages.WarmUp():
             return runner.warm_up(command, *files)
         case messages.Go():

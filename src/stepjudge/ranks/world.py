@@ -136,15 +136,17 @@ def measure_link(device: torch.device, expected: float) -> float:
     return rate
 
 
-def measure_all_reduces(device: torch.device) -> float:
-    """Small ones per second. It is a mean, since gloo's threads now and then wait for a core."""
-    number, count = torch.zeros(1, device=device), max(10, 800 // dist.get_world_size() ** 2)
-    dist.all_reduce(number)
-    start = time.perf_counter()
-    for _ in range(count):
-        dist.all_reduce(number)
-    synchronize(device)
-    return count / (time.perf_counter() - start)
+def measure_all_reduces() -> float:
+    """Small ones per second of waiting. Each follows some work, so gloo's threads are asleep."""
+    count = max(10, 600 // dist.get_world_size() ** 2)
+    matrix, waits = torch.rand(512, 512), torch.zeros(count)
+    for index in range(count):
+        product = matrix @ matrix
+        start = time.perf_counter()
+        dist.all_reduce(product[0])
+        waits[index] = time.perf_counter() - start
+    dist.all_reduce(waits, dist.ReduceOp.MIN)  # The last to arrive has waited for no rank.
+    return 1 / waits.mean().item()
 
 
 def _rate(device: torch.device, least_seconds: float) -> float:

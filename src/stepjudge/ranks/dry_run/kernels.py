@@ -1,5 +1,6 @@
 """What one operator gives and costs, worked out once for each shape of its arguments."""
 
+import resource
 import time
 from dataclasses import dataclass
 from math import prod
@@ -16,6 +17,7 @@ from stepjudge.ranks.torch_internals import CPU_ATTENTION, flatten, unflatten
 SMALL, HUGE = 64, 1 << 25
 """Up to so many floats, and so many integers, are really computed: files branch on those."""
 
+_TRIES, _MOST_TRIES = 3, 12
 # These read only as much of their first argument as they give.
 _LOOKUPS = ("embedding", "index", "index_select", "gather", "nll_loss_forward")
 _SHAPE_ONLY = ("_like", "new_zeros", "new_ones", "new_full")
@@ -107,13 +109,19 @@ def _roofline(gpu: GpuRates, name: str, flops: int, traffic: int, given: list[Te
 
 
 def _timed(operator: Any, given: list[Any], structure: Any) -> float:
+    """The first touch of a page can cost several times the kernel, and later steps don't pay it."""
     arguments, options = unflatten([_filled(value) for value in given], structure)
-    times = []
-    for _ in range(3):
-        start = time.thread_time()
+    tries: list[tuple[int, float]] = []
+    while len(tries) < _MOST_TRIES and sum(not faults for faults, _ in tries) < _TRIES:
+        before, start = _page_faults(), time.thread_time()
         operator(*arguments, **options)
-        times.append(time.thread_time() - start)
-    return median(times)
+        seconds = time.thread_time() - start
+        tries.append((_page_faults() - before, seconds))
+    return median(seconds for _, seconds in sorted(tries)[:_TRIES])
+
+
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
 
 
 def _filled(value: Any) -> Any:
