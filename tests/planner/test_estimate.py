@@ -67,6 +67,15 @@ def test_a_crash_names_its_line_and_the_next_file_is_still_estimated():
     assert "torch.compile" in note
 
 
+def test_a_triton_kernel_is_said_to_be_out_of_sight():
+    top = "import triton\n@triton.jit\ndef double(pointer): ..."
+    source = Source("train.py", submission("double[(1,)](torch.ones(8))", top=top))
+    benchmark = hparams(device="cuda", docker={"num_gpus": 1})
+    with DryRuns(benchmark, "bubblewrap", "A100", print) as runs, pytest.raises(Failure) as caught:
+        runs.record(source)
+    assert caught.value.code == "cannot_rehearse" and "triton" in caught.value.message.lower()
+
+
 def test_the_command_shows_what_bounds_a_file():
     options = ("--hparams", "tiny", "--link", "isolated:1mbit")
     done = cli("estimate", STARTERS / "train_ddp.py", *options)

@@ -5,10 +5,13 @@ import subprocess
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
-from tests.support import STEPJUDGE, cli, settings, submission, wait_for
+from stepjudge.planner.adviser import Adviser
+from stepjudge.planner.notebook import Attempt
+from tests.support import STEPJUDGE, cli, hparams, settings, submission, wait_for
 
 GOOD = submission()
 WASTEFUL = submission("for _ in range(600 * timed): torch.ones(500, 500) @ torch.ones(500, 500)")
@@ -104,3 +107,16 @@ def test_only_a_right_and_faster_file_is_kept_and_a_kill_loses_nothing(command, 
 def test_what_would_be_unsafe_or_useless_is_refused(command, options, message, tmp_path):
     done = cli(*command, *options, cwd=tmp_path)
     assert done.returncode == 2 and message in done.stderr
+
+
+def test_a_reply_that_was_cut_off_says_so_and_is_quoted(model):
+    choice = {
+        "message": {"content": "Fuse.\n```python\ndef inner_steps("},
+        "finish_reason": "length",
+    }
+    model.replies.append(json.dumps({"choices": [choice]}).encode())
+    own = Attempt(origin="own", title="mine.py", text=GOOD)
+    notebook = SimpleNamespace(best=own, attempts=[own])
+    attempt = Adviser(model.options[1], "small", None, 5).propose(notebook, hparams())
+    assert attempt.outcome == "no file"
+    assert attempt.report.splitlines()[1] == "Fuse." and "limit of tokens" in attempt.report

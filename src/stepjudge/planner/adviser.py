@@ -22,6 +22,7 @@ Make one change that is likely to help. Name it in one sentence, and then give t
 one ```python block."""
 _CODE = re.compile(r"^```[ \t]*(?:python3?|py)?[ \t]*\r?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 _REMEMBERED = 5
+_QUOTED = 400
 _HOPELESS = (401, 403, 404)
 
 
@@ -35,7 +36,7 @@ class Adviser:
     def propose(self, notebook: Notebook, hparams: Hparams) -> Attempt:
         """A reply without a file is an attempt too, so that the model hears of it."""
         try:
-            reply = self._ask(_question(notebook, hparams))
+            reply, cut_off = self._ask(_question(notebook, hparams))
         except httpx.TimeoutException:
             return _no_file(f"The model gave no answer within {self.seconds:g} s.")
         except httpx.HTTPError as error:
@@ -44,14 +45,18 @@ class Adviser:
             return _no_file("The endpoint's answer is not a chat completion.")
         files = [code for code in _CODE.findall(reply) if "def inner_steps" in code]
         if not files:
-            return _no_file("The reply has no ```python block that defines inner_steps.")
+            reason = "has no ```python block that defines inner_steps"
+            if cut_off:
+                reason = "reached the endpoint's limit of tokens before it had a whole file"
+            return _no_file(f"The reply {reason}.\n{plain(reply, _QUOTED)}")
         text = files[-1].encode(errors="replace").decode()
         if any(text.strip() == attempt.text.strip() for attempt in notebook.attempts):
             return _no_file("The reply repeats a file that has been tried.")
         words = reply.rpartition("</think>")[2].partition("```")[0]
         return Attempt(origin="model", title=plain(" ".join(words.split()))[:100], text=text)
 
-    def _ask(self, question: str) -> str:
+    def _ask(self, question: str) -> tuple[str, bool]:
+        """The reply, and whether it was cut off."""
         messages = [{"role": "system", "content": _RULES}, {"role": "user", "content": question}]
         response = httpx.post(
             f"{self.endpoint.rstrip('/')}/chat/completions",
@@ -64,7 +69,8 @@ class Adviser:
                 f"{self.endpoint} answered {response.status_code}. Check --endpoint, which "
                 "usually ends in /v1, and --model and OPENAI_API_KEY."
             )
-        return str(response.raise_for_status().json()["choices"][0]["message"]["content"])
+        choice = response.raise_for_status().json()["choices"][0]
+        return str(choice["message"]["content"]), choice.get("finish_reason") == "length"
 
 
 def _question(notebook: Notebook, hparams: Hparams) -> str:
