@@ -111,6 +111,7 @@ def compare_remote_with_local(folder, targets):
     with ExitStack() as stack:
         urls = {"local": []} | {form: start_hosts(stack, folder, form, 1) for form in FORMS}
         hosts = {form: choose_evaluator(urls[form], "auto", print).hosts()[0] for form in urls}
+        stack.enter_context(hosts["local"].starting_ahead())
         for turn in range(args.runs + 1):
             for form in np.roll(list(hosts), turn):
                 with pinned(CORES[form != "local"]):

@@ -9,9 +9,10 @@ from harness import BIN, ROOT, STARTERS, Targets, fresh_home, seconds
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--rounds", type=int, default=3)
 parser.add_argument("--docker", action="store_true", help="also time the docker sandbox")
+parser.add_argument("--file", default="train_ddp.py", help="a starter file")
 args = parser.parse_args()
 
-file = STARTERS / "train_ddp.py"
+file = STARTERS / args.file
 bare = [BIN / "torchrun", "--standalone", "--nproc-per-node", 4, ROOT / "benchmarks/bare.py"]
 run = [BIN / "stepjudge", "run", file, "--link", "unthrottled", "--sandbox"]
 times = {}

@@ -70,14 +70,14 @@ def times(folder):
         text = (STARTERS / f"train_{name}.py").read_text()
         text = re.sub(r'return \{"dp_size".*', f'return {{"{axis}_size": 2}}', text)
         source = Source(f"train_{name}.py", text)
-        with DryRuns(load_hparams(str(path), ranks=2), "auto", None, print) as runs:
-            recorded = runs.record(source)
         for link in LINKS:
-            hparams, taken = load_hparams(str(path), ranks=2, link=link), []
-            while len(taken) < 3 and sum(taken) < 5:  # Short runs are the noisy ones.
+            hparams, taken, ratios = load_hparams(str(path), ranks=2, link=link), [], []
+            while len(taken) < 3 and sum(taken) < 4:  # Short runs are the noisy ones.
+                with DryRuns(hparams, "auto", None, print) as runs:
+                    predicted = estimate(runs.record(source), Link.parse(link)).seconds
                 taken.append(judged(source, hparams).wall_time_seconds)
-            real = median(taken)
-            ratio = estimate(recorded, Link.parse(link)).seconds / real
+                ratios.append(predicted / taken[-1])
+            real, ratio = median(taken), median(ratios)
             targets.hold(f"{source.name} on {link}, {real:.2f} s: estimate / real", ratio, 0.8, 1.2)
 
 
@@ -132,7 +132,12 @@ def tune(folder):
 
 
 def watch(folder):
-    (file := folder / "train.py").write_text(text := (STARTERS / "train_ddp.py").read_text())
+    for name in ("train_pp.py", "train_ddp.py"):  # The second has four times the tokens.
+        watch_file(folder / name)
+
+
+def watch_file(file):
+    file.write_text(text := (STARTERS / file.name).read_text())
     arguments = [*STEPJUDGE, "run", file, "--link", "unthrottled", "--watch", "--json"]
     ratios = []
     with subprocess.Popen(arguments, stdout=-1, stderr=-1, text=True) as process:
@@ -148,7 +153,7 @@ def watch(folder):
             print(f"  {took:.1f} s, and {bare:.1f} bare: {phases}")
             ratios.append(took / bare if verdict["success"] else float("inf"))
         process.terminate()
-    targets.hold("from a save to its verdict / bare", median(ratios), high=0.35)
+    targets.hold(f"{file.name}: from a save to its verdict / bare", median(ratios), high=0.35)
 
 
 PARTS = {part.__name__: part for part in (sizes, times, production, plan, compare, tune, watch)}

@@ -1,5 +1,7 @@
 """`estimate` against real runs. On a GPU it rests on assumed rates, and this is their check."""
 
+import re
+
 import pytest
 
 from stepjudge.contract.source import read_source
@@ -16,11 +18,14 @@ pytestmark = MARKS
 
 # Kernels of production's size, where the card sets the time and Python doesn't.
 WIDE = {"hidden_size": 3584, "intermediate_size": 18_944, "num_attention_heads": 28}
-LONG = {"benchmark_batch_size": 8, "benchmark_sequence_length": 1024, "eval_steps": 10}
+LONG = {"benchmark_batch_size": 8, "benchmark_sequence_length": 1024, "eval_steps": 40}
 
 
 def known_card():
-    return next((card for card in CARDS if card in "".join(gpu_names(1))), None) if CUDA else None
+    """Not its PCIe, NVL or 40 GB variants, whose rates are others."""
+    name = "".join(gpu_names(1)) if CUDA else ""
+    is_variant = re.search("PCIE|NVL|40GB|MIG|GH200", name.upper())
+    return next((card for card in CARDS if card in name and not is_variant), None)
 
 
 def estimated_and_profiled(file, ranks, model=None, **changes):

@@ -1,5 +1,6 @@
 """Real sandboxes that are started ahead: for the reference, and for a host's next job."""
 
+import gc
 import os
 import shutil
 import signal
@@ -7,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.job import Job
 from stepjudge.contract.source import Source
 from stepjudge.fleet.evaluators.local import LocalHost
 from stepjudge.sandbox.bubblewrap import BubblewrapSandbox
+from stepjudge.sandbox.gpus import NoReading
 from tests.support import hparams, judge, submission, wait_for
 from tests.validator.service import descendants
 
@@ -39,6 +42,7 @@ def ticks(sandbox):
     return sum(int(field) for own in statuses for field in own.rpartition(")")[2].split()[11:13])
 
 
+@pytest.mark.slow
 @pytest.mark.cold  # Only a real import takes long enough to run into the timed steps.
 def test_the_references_sandbox_starts_beside_the_first_and_is_idle_until_it_trains(sandboxes):
     used = {}
@@ -83,3 +87,39 @@ def test_a_host_has_the_next_jobs_sandboxes_ready_and_uses_each_once(sandboxes, 
         assert run(crash) == ("warmup_failed", [7, 8]), "so are those with assets that are gone"
         assert run(crash, eval_steps=4) == ("warmup_failed", [10, 11]), "or of another benchmark"
     assert remaining(sandboxes) == []
+
+
+def test_a_spare_that_cannot_start_or_end_changes_no_verdict(sandboxes, monkeypatch):
+    def fail(*_):
+        raise NoReading("the driver has gone")
+
+    def stuck():
+        destroy()
+        raise ErrorCode.sandbox_failed("It won't die.")
+
+    def spoil(phase):
+        nonlocal destroy
+        if phase == "warm-up":
+            monkeypatch.setattr(BubblewrapSandbox, "start", fail)
+            destroy = host._spares._waiting[0].stack.pop_all().close
+            host._spares._waiting[0].stack.callback(stuck)
+
+    destroy = None
+    job = Job(Source("train.py", submission("1 / 0")), hparams(**ONE_RANK), "42", "bubblewrap")
+    with (host := LocalHost()).starting_ahead():
+        assert host.evaluate("", job, spoil).error_code == "warmup_failed"
+    assert (len(sandboxes), remaining(sandboxes)) == (2, [])
+
+
+def test_a_spare_leaves_no_socket_for_the_collector_to_close():
+    def sockets():
+        return sum(path.is_socket() for path in Path("/proc/self/fd").iterdir())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = sockets()
+        assert not judge(submission("1 / 0"), hparams(**ONE_RANK), seed="unused").success
+        assert sockets() == before
+    finally:
+        gc.enable()

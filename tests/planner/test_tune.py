@@ -115,7 +115,7 @@ def test_a_reply_that_was_cut_off_says_so_and_is_quoted(model):
         "finish_reason": "length",
     }
     model.replies.append(json.dumps({"choices": [choice]}).encode())
-    own = Attempt(origin="own", title="mine.py", text=GOOD)
+    own = Attempt(origin="yours", title="mine.py", text=GOOD)
     notebook = SimpleNamespace(best=own, attempts=[own])
     attempt = Adviser(model.options[1], "small", None, 5).propose(notebook, hparams())
     assert attempt.outcome == "no file"

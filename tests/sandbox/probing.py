@@ -1,6 +1,7 @@
 """What the conformance suite's files share."""
 
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -22,6 +23,8 @@ isolating = pytest.mark.parametrize(
 )
 
 
+# Most of these files never come to need a reference, so they are spared its sandbox's imports.
+@patch("stepjudge.judge.evaluate.seems_cached", lambda *_: True)
 def unscreened(code, sandbox, ranks=1, **changes):
     changes["docker"] = {"num_gpus": ranks, **changes.get("docker", {})}
     return judge(

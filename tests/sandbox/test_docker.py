@@ -43,6 +43,16 @@ def ours(engine, home):
     return engine.containers(all=True, filters={"label": f"{OWNER}={owner_id(home)}"})
 
 
+def container_where(engine, home, script):
+    """The one in which a script comes to print something. The reference's may be there too."""
+
+    def prints(container):
+        return engine.exec_start(engine.exec_create(container, ["sh", "-c", script]))
+
+    running = lambda: (c["Id"] for c in ours(engine, home) if c["State"] == "running")  # noqa: E731
+    return wait_for(lambda: next(filter(prints, running()), None))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("faulty", [False, True], ids=["honest", "half the rows"])
 def test_verdicts_are_the_same_as_under_bubblewrap(engine, home, faulty):
@@ -87,12 +97,10 @@ def test_a_killed_judges_container_is_swept_and_nobody_elses(engine, home, tmp_p
         options = ["--hparams", "tiny", "--num-gpus", "1", "--sandbox", "docker"]
         with subprocess.Popen([*STEPJUDGE, "run", tmp_path / "train.py", *options]) as process:
             try:
-                found = wait_for(lambda: [c for c in ours(engine, home) if c["State"] == "running"])
-                states = lambda: engine.top(found[0]["Id"], "-o pid,state")["Processes"]  # noqa: E731
-                wait_for(lambda: any(state == "T" for _, state in states()))
+                stopped = container_where(engine, home, "grep -rs ^State:.T /proc/[0-9]*/status")
             finally:
                 process.send_signal(signal.SIGKILL)
-        assert [container["State"] for container in ours(engine, home)] == ["running"]
+        assert engine.inspect_container(stopped)["State"]["Running"]
         judge(submission(before="1 / 0"), hparams(**ONE_RANK), sandbox="docker")
         assert not ours(engine, home)
         assert all(engine.inspect_container(other)["State"]["Running"] for other in others)
@@ -109,10 +117,7 @@ def test_a_container_that_is_killed_from_outside_is_the_hosts_fault(engine, home
         benchmark = hparams(**ONE_RANK, eval_timeout=60)
         running = pool.submit(judge, STUCK, benchmark, sandbox="docker", on_phase=announce)
         assert warming.wait(120)
-        inside = lambda: engine.exec_start(engine.exec_create(container, "find /tmp"))  # noqa: E731
-        container = ours(engine, home)[0]["Id"]
-        wait_for(lambda: b"train.py" in inside())
-        engine.kill(container)
+        engine.kill(container_where(engine, home, "find /tmp -name train.py"))
     assert (running.result().error_code, running.result().exit_code) == ("docker_failed", 3)
     assert not ours(engine, home)
 

@@ -35,6 +35,9 @@ class Deadline:
     def left(self) -> float:
         return self.start + self.seconds - time.monotonic()
 
+    def renewed(self) -> "Deadline":
+        return Deadline(self.seconds, self.setting)
+
     def __str__(self) -> str:
         return f"{self.setting} is {self.seconds:g} s"
 

@@ -8,8 +8,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
 from stepjudge.contract.errors import Failure, SubmissionError
-from stepjudge.judge.session import Session
+from stepjudge.judge.session import Deadline, Session
 from stepjudge.judge.stopping import stop_if_asked
+
+_PATIENCE = 120
+"""Seconds. A verdict may be waiting, and a sandbox that is needed can start later."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,11 @@ class _Spare:
     blueprint: Blueprint
     session: Session
     stack: ExitStack
+
+    def is_sound(self) -> bool:
+        with suppress(Failure):
+            return self.session.sandbox.running() and not self.session.sandbox.breach()
+        return False
 
 
 class Spares:
@@ -40,19 +48,20 @@ class Spares:
         """Have these started, and no others. It doesn't wait for them."""
         self._wanted, missing = wanted, list(wanted)
         for spare in list(self._waiting):
-            if spare.blueprint in missing and spare.session.sandbox.running():
+            if spare.blueprint in missing and spare.is_sound():
                 missing.remove(spare.blueprint)
             else:
                 self._discard(spare)
         for blueprint in missing:
-            with ExitStack() as stack:
-                session = blueprint.spawn(stack)
-                self._waiting.append(_Spare(blueprint, session, stack.pop_all()))
+            with ExitStack() as guard:
+                stack = guard.enter_context(ExitStack())  # The session goes on adding to it.
+                self._waiting.append(_Spare(blueprint, blueprint.spawn(stack), stack))
+                guard.pop_all()
 
     def take(self, blueprint: Blueprint, stack: ExitStack) -> Session:
         """A spare if there is one, and otherwise a new sandbox. It ends with `stack`."""
         for spare in self._waiting:
-            if spare.blueprint == blueprint and spare.session.sandbox.running():
+            if spare.blueprint == blueprint and spare.is_sound():
                 stack.push(spare.stack)
                 self._waiting.remove(spare)
                 self._restock()
@@ -63,6 +72,7 @@ class Spares:
         """One that fails is dropped. If the fault lasts, the sandbox that replaces it says so."""
         for spare in list(self._waiting):
             try:
+                spare.session.deadline = Deadline(_PATIENCE, "a spare's limit")
                 spare.session.accept()
             except Failure:
                 stop_if_asked()
@@ -91,8 +101,8 @@ class Spares:
 
     def close(self) -> None:
         with ExitStack() as stack:
-            while self._waiting:
-                stack.push(self._waiting.pop().stack)
+            for spare in self._waiting:
+                stack.callback(self._discard, spare)
 
     def _resume(self) -> None:
         self._restocks = self.lasting
@@ -100,12 +110,13 @@ class Spares:
 
     def _restock(self) -> None:
         if self._restocks:
-            with suppress(Failure, OSError):  # It is the next evaluation's to report.
+            with suppress(Exception):  # It is the next evaluation's to report.
                 self.stock(*self._wanted)
 
     def _discard(self, spare: _Spare) -> None:
         self._waiting.remove(spare)
-        spare.stack.close()
+        with suppress(Failure):  # It is idle. A later start sweeps up what an engine has kept.
+            spare.stack.close()
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from stepjudge.judge.journal.reading import Journals
 from stepjudge.judge.phases import OnPhase, Phases
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.release import release_hash
-from stepjudge.judge.session import Deadline, Session
+from stepjudge.judge.session import Session
 from stepjudge.judge.spares import Spares
 from stepjudge.judge.stopping import stop_if_asked
 from stepjudge.judge.traffic import measure_link
@@ -60,6 +60,7 @@ def started(
                 benchmark.start_ahead(link, UNTHROTTLED)
             session, hello = stack.enter_context(benchmark.launch(link))
             benchmark.spares.wait_until_idle()
+            session.deadline = session.deadline.renewed()
             notes.hardware, notes.parameters = hello.hardware, hello.layout.parameters
             notes.active_parameters = hello.layout.active_parameters
             notes.software = f"{hello.software}, stepjudge {release_hash()}"
@@ -94,8 +95,7 @@ class Standby:
     def taken(self) -> Iterator[tuple[Session, Hello]]:
         """As `started`, without the wait."""
         with self._sandbox:
-            limit = self._session.deadline
-            self._session.deadline = Deadline(limit.seconds, limit.setting)
+            self._session.deadline = self._session.deadline.renewed()
             yield self._session, self._hello
 
 

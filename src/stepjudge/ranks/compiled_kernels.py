@@ -1,6 +1,7 @@
 """Moving what Inductor and Triton have compiled out of a sandbox, and into a later one."""
 
 import os
+import shutil
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -25,4 +26,6 @@ def pack(descriptor: int) -> None:
 def unpack(descriptor: int) -> None:
     # An earlier file wrote it. Whatever is wrong with it, the compiler can do without.
     with suppress(Exception), open(descriptor, "rb", closefd=False) as file:
-        zipfile.ZipFile(file).extractall(Path.home())
+        archive, home = zipfile.ZipFile(file), Path.home()
+        if sum(entry.file_size for entry in archive.infolist()) <= shutil.disk_usage(home).free / 2:
+            archive.extractall(home)
