@@ -7,8 +7,8 @@ Over the link: four all-reduces of the activations per layer within a stage, the
 their gradients between stages, and once per step the gradients between replicas. The loss is
 vocab-parallel, so three numbers per token travel instead of its logits.
 
-Not for the production benchmark, which has 4 GPUs. With a `dp_size` of 1 it needs about 22 GB on
-the fullest of them, by arithmetic.
+Not for the production benchmark, which has 4 GPUs. With a `dp_size` of 1 it needs about 21 GB on
+the fullest of them, by `stepjudge estimate`.
 """
 
 from functools import cache

@@ -4,8 +4,8 @@ has an early and a late piece of the row, so that causal attention costs them al
 Over the link: each layer's keys and values, their gradients back, and once per step an all-reduce
 of all the weights' gradients. It pays only when rows are too long for one rank.
 
-Don't count on it for the production benchmark. By arithmetic it needs 74 GB of every 80 GB GPU, 67
-of them for weights, gradients and AdamW state, before the allocator's slack.
+Production needs about 68 GB per GPU, by `stepjudge estimate`. Nearly all of that is weights,
+gradients and AdamW state, which every rank holds whole.
 """
 
 from functools import cache

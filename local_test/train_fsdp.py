@@ -4,8 +4,7 @@ a quarter of the weights, gradients and AdamW state. A layer is whole only while
 Over the link, per layer and micro-batch: an all-gather of the weights for the forward pass,
 another for the backward pass, and a reduce-scatter of the gradients. A slow link hurts.
 
-Production needs about 45 GB per GPU, by arithmetic: 17 of sharded state, 15 for the gathered
-embedding and head, 11 for the loss over 3 rows, and 2 for the layers at work.
+Production needs about 33 GB per GPU, by `stepjudge estimate`, 17 of them for the sharded state.
 """
 
 from dataclasses import dataclass

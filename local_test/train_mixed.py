@@ -4,8 +4,8 @@ has batches of its own, and splits every layer between its two ranks as train_tp
 Over the link: four all-reduces of the activations per layer within a replica, and once per step
 an all-reduce of the gradients between the two ranks that hold the same shards.
 
-Production needs about 56 GB per GPU, by arithmetic: 41 of weights, gradients and AdamW state,
-11 for the loss over 3 rows, and 4 for activations and gradients in flight.
+Production needs about 55 GB per GPU, by `stepjudge estimate`: 41 of weights, gradients and AdamW
+state, and most of the rest for the loss over 3 rows.
 """
 
 from dataclasses import dataclass

@@ -7,8 +7,8 @@ and drains. The zero-bubble schedule shortens that: a stage sends its input's gr
 and computes its weights' gradients when it would otherwise wait. In its H2 form, a stage also runs
 forward passes ahead until its first gradient is back.
 
-Production needs about 54 GB on the fullest GPU, by arithmetic: 22 of weights, gradients and AdamW
-state, and 32 for the activations and gradients in flight.
+Production needs about 47 GB on the fullest GPU, by `stepjudge estimate`. About half of that is the
+activations and gradients in flight.
 """
 
 from functools import cache

@@ -4,8 +4,8 @@ attention heads and MLP columns. The embedding, norms and output head are repeat
 Over the link, per layer: two all-reduces of the activations in the forward pass and two in the
 backward pass, with no computation to hide them behind. The traffic grows with the batch.
 
-Production needs about 43 GB per GPU, by arithmetic: 28 of weights, gradients and AdamW state,
-11 for the loss over 3 rows, and 4 for activations and gradients in flight.
+Production needs about 40 GB per GPU, by `stepjudge estimate`: 28 of weights, gradients and AdamW
+state, and most of the rest for the loss over 3 rows.
 """
 
 from dataclasses import dataclass
