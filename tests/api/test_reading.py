@@ -161,7 +161,9 @@ def test_a_bad_request_is_refused_with_a_code(api):
         assert (reply.status_code, reply.json()["error_code"]) == (404, "not_found")
     reply = api.delete("/leaderboard")
     assert (reply.status_code, reply.json()["error_code"]) == (405, "invalid_request")
-    assert reply.headers["Allow"] == "GET"
+    methods = ("GET", "HEAD", "POST", "PUT", "PATCH")  # Newer releases of FastAPI serve HEAD too.
+    served = [name for name in methods if api.request(name, "/leaderboard").status_code != 405]
+    assert reply.headers["Allow"].split(", ") == served and served in (["GET"], ["GET", "HEAD"])
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf])

@@ -8,6 +8,7 @@ from tests.support import STEPJUDGE, submission
 def test_each_save_is_judged_in_a_sandbox_that_was_started_before_it(tmp_path):
     (file := tmp_path / "train.py").write_text("import socket")
     command = [*STEPJUDGE, "run", file, "--hparams", "tiny", "--watch", "--json"]
+    command = ["env", "--default-signal=INT", *command]  # A background job inherits it ignored.
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, **pipes) as watch:
 

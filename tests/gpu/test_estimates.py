@@ -43,8 +43,8 @@ def test_memory_and_time_on_one_rank():
     predicted, verdict = estimated_and_profiled(STARTERS / "train.py", 1, model, **changes)
     memory = predicted.ranks[0].peak_bytes / verdict.diagnostics.profile.lanes[0].peak_memory
     time = predicted.seconds / verdict.wall_time_seconds
-    record(**{"memory, estimate / real": memory, "time, estimate / real": time})
     only_on_cuda("Checking a card's rates and its allocator's peak")
+    record(**{"memory, estimate / real": memory, "time, estimate / real": time})
     assert 0.9 <= memory <= 1.1
     if not known_card():
         pytest.skip(f"The memory is right. The time is known only for {', '.join(CARDS)}.")
