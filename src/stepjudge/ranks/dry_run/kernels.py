@@ -109,7 +109,7 @@ def _roofline(gpu: GpuRates, name: str, flops: int, traffic: int, given: list[Te
 
 
 def _timed(operator: Any, given: list[Any], structure: Any) -> float:
-    """The first touch of a page can cost several times the kernel, and later steps don't pay it."""
+    """Of the tries with the fewest page faults, which can cost several times the kernel."""
     arguments, options = unflatten([_filled(value) for value in given], structure)
     tries: list[tuple[int, float]] = []
     while len(tries) < _MOST_TRIES and sum(not faults for faults, _ in tries) < _TRIES:
