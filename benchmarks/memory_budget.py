@@ -7,7 +7,6 @@ are not counted, so 93% of an 80 GiB GPU is taken as the limit.
 
 import argparse
 import gc
-import os
 import sys
 from contextlib import ExitStack
 
@@ -76,8 +75,7 @@ def trusted():
         return Trajectory.size(shapes)
 
     def hollow(size):
-        os.ftruncate(descriptor := stack.enter_context(Buffer()).descriptor, size)
-        return descriptor
+        return stack.enter_context(Buffer.sparse(size)).descriptor
 
     def follow(name, run, command, *buffers):
         gc.collect()

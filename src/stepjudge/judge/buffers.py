@@ -36,6 +36,15 @@ class Buffer:
         buffer.seal()
         return buffer
 
+    @classmethod
+    def sparse(cls, size: int) -> Self:
+        """Of a fixed size. Only the pages that are touched take memory."""
+        buffer = cls()
+        os.ftruncate(buffer.descriptor, size)
+        buffer.size = size
+        buffer.fix_size()
+        return buffer
+
     def reserve(self, size: int) -> None:
         """Allocate now, since the first touch of a shared page is slow."""
         if size <= self.size:

@@ -30,9 +30,7 @@ def compile_cache(benchmark: PreparedBenchmark, session: Session, hello: Hello) 
     yield
     room = min(_LARGEST, benchmark.hparams.docker.scratch_size // 2)
     for rank, key in enumerate(keys):
-        with Buffer() as archive:
-            os.ftruncate(archive.descriptor, room)
-            archive.fix_size()
+        with Buffer.sparse(room) as archive:
             session.ask({rank: (PackCompiled(), [archive.descriptor])}, Done)
             # One that has outgrown its room comes back empty, so the cache starts afresh.
             written = os.lseek(archive.descriptor, 0, os.SEEK_CUR)

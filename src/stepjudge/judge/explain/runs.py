@@ -1,6 +1,5 @@
 """The three traced runs: the reference, the control run and the file. None decides anything."""
 
-import os
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -69,9 +68,6 @@ def trace_file(
 
 
 def _start_tracing(session: Session, command: Trace, stack: ExitStack) -> list[memoryview]:
-    buffers = [stack.enter_context(Buffer()) for _ in session.ranks]
-    for buffer in buffers:
-        os.ftruncate(buffer.descriptor, command.size)
-        buffer.fix_size()
+    buffers = [stack.enter_context(Buffer.sparse(command.size)) for _ in session.ranks]
     session.ask({rank: (command, [own.descriptor]) for rank, own in enumerate(buffers)}, Done)
     return [buffer.view(command.size) for buffer in buffers]

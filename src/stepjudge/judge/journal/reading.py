@@ -58,12 +58,8 @@ class Log:
 
 class Journals:
     def __init__(self, ranks: int, stack: ExitStack) -> None:
-        self.descriptors = []
-        for _ in range(ranks):
-            buffer = stack.enter_context(Buffer())
-            os.ftruncate(buffer.descriptor, SIZE)
-            buffer.fix_size()
-            self.descriptors.append(buffer.descriptor)
+        buffers = [stack.enter_context(Buffer.sparse(SIZE)) for _ in range(ranks)]
+        self.descriptors = [buffer.descriptor for buffer in buffers]
 
     def header(self, rank: int) -> Header:
         return Header._make(HEADER.unpack(os.pread(self.descriptors[rank], HEADER.size, 0)))
