@@ -43,14 +43,17 @@ def ours(engine, home):
     return engine.containers(all=True, filters={"label": f"{OWNER}={owner_id(home)}"})
 
 
+def running(engine, home):
+    return [container["Id"] for container in ours(engine, home) if container["State"] == "running"]
+
+
 def container_where(engine, home, script):
     """The one in which a script comes to print something. The reference's may be there too."""
 
     def prints(container):
         return engine.exec_start(engine.exec_create(container, ["sh", "-c", script]))
 
-    running = lambda: (c["Id"] for c in ours(engine, home) if c["State"] == "running")  # noqa: E731
-    return wait_for(lambda: next(filter(prints, running()), None))
+    return wait_for(lambda: next(filter(prints, running(engine, home)), None))
 
 
 @pytest.mark.slow
@@ -100,7 +103,7 @@ def test_a_killed_judges_container_is_swept_and_nobody_elses(engine, home, tmp_p
                 stopped = container_where(engine, home, "grep -rs ^State:.T /proc/[0-9]*/status")
             finally:
                 process.send_signal(signal.SIGKILL)
-        assert engine.inspect_container(stopped)["State"]["Running"]
+        wait_for(lambda: running(engine, home) == [stopped], 30)  # A spare ends by itself.
         judge(submission(before="1 / 0"), hparams(**ONE_RANK), sandbox="docker")
         assert not ours(engine, home)
         assert all(engine.inspect_container(other)["State"]["Running"] for other in others)
@@ -115,10 +118,10 @@ def test_a_container_that_is_killed_from_outside_is_the_hosts_fault(engine, home
     announce = lambda phase: phase == "warm-up" and warming.set()  # noqa: E731
     with ThreadPoolExecutor() as pool:
         benchmark = hparams(**ONE_RANK, eval_timeout=60)
-        running = pool.submit(judge, STUCK, benchmark, sandbox="docker", on_phase=announce)
+        run = pool.submit(judge, STUCK, benchmark, sandbox="docker", on_phase=announce)
         assert warming.wait(120)
         engine.kill(container_where(engine, home, "find /tmp -name train.py"))
-    assert (running.result().error_code, running.result().exit_code) == ("docker_failed", 3)
+    assert (run.result().error_code, run.result().exit_code) == ("docker_failed", 3)
     assert not ours(engine, home)
 
 

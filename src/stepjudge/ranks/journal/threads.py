@@ -4,7 +4,6 @@ import concurrent.futures.thread
 import os
 import platform
 import re
-import subprocess
 import threading
 import time
 import traceback
@@ -35,6 +34,7 @@ _WAITING_PLACES = tuple(
     for part in ("distributed", "nn/parallel", "autograd", "futures")
 )
 _COMPILER = re.compile(rf"{internals.COMPILER_FILES.pattern}|/triton/(compiler|backends)/")
+_EXPECTING = re.compile(rf"{_COMPILER.pattern}|/subprocess\.py")
 # Libraries' threads that stay for good, and never start any work.
 _CARETAKER = re.compile(rf"{internals.COMPILE_POOL_FILES.pattern}|/tqdm/_monitor\.py")
 _LIBRARY_WAITS = (threading.__file__, concurrent.futures.thread.__file__)
@@ -54,7 +54,7 @@ def state_of(thread: threading.Thread | None, frame: FrameType, file: str) -> St
     is_main = thread is threading.main_thread()
     if not is_main and file not in stack and any(map(_CARETAKER.search, stack)):
         return State.held
-    if subprocess.__file__ in stack or any(map(_COMPILER.search, stack)):
+    if any(map(_EXPECTING.search, stack)):
         return State.expecting
     state = _in_the_kernel(thread) if thread else None
     if stack[0].startswith(_WAITING_PLACES) or channel.__file__ in stack:
