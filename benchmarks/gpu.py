@@ -192,6 +192,8 @@ def judge(device, peak_tflops):
         "judged_seconds": verdict.wall_time_seconds,
         "handover_share": notes.handover_share,
         "calibrated": notes.calibrated,
+        **{f"{check.name}_value": check.value for check in notes.checks if check.limit},
+        **{f"{check.name}_limit": check.limit for check in notes.checks if check.limit},
         **{
             re.sub("[ -]", "_", f"judge_{name}_seconds"): took
             for name, took in notes.phases.items()
