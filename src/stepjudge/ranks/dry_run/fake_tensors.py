@@ -30,15 +30,19 @@ class FakeTensors(TorchDispatchMode):
         self._kernels: dict[Any, Kernel] = {}
         self._is_free: dict[Any, bool] = {}
         self._seconds = self._own_seconds = self._toll = 0.0
-        self._readings = 0
+        self._last_reading = 0
+        self._stopped_at: float | None = None
         if not gpu:
             self._toll = self._measure_toll()
 
     def now(self) -> int:
-        """Nanoseconds of this rank's own work, never the same twice. A CPU also pays for Python."""
-        self._readings += 1
-        python = 0 if self._gpu else time.thread_time() - self._own_seconds
-        return round(1e9 * (self._seconds + python)) + self._readings
+        """Nanoseconds of this rank's own work. A CPU also pays for Python.
+
+        Each reading is above the last, since a replay takes the order of the calls from them.
+        """
+        python = 0 if self._gpu else (self._stopped_at or time.thread_time()) - self._own_seconds
+        self._last_reading = max(self._last_reading + 1, round(1e9 * (self._seconds + python)))
+        return self._last_reading
 
     def __torch_dispatch__(
         self, operator: Any, types: Any, arguments: tuple[Any, ...] = (), options: Any = None
@@ -52,7 +56,7 @@ class FakeTensors(TorchDispatchMode):
             with self:  # It copies its input before it sends it.
                 keys = internals.from_hooks_down(operator)
                 return operator.redispatch(keys, *arguments, **options)
-        start = time.thread_time()
+        self._stopped_at = start = time.thread_time()  # The journal reads the clock in here.
         if (free := self._is_free.get(operator)) is None:
             free = self._is_free[operator] = _computes_nothing(operator)
         result = (
@@ -63,6 +67,7 @@ class FakeTensors(TorchDispatchMode):
                 if isinstance(value, Tensor) and value.is_cpu and value.layout == torch.strided:
                     self._memory.note(value.untyped_storage())
         self._own_seconds += time.thread_time() - start + self._toll
+        self._stopped_at = None
         return result
 
     def _run(self, operator: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
