@@ -72,7 +72,7 @@ def times(folder):
         source = Source(f"train_{name}.py", text)
         for link in LINKS:
             hparams, taken, ratios = load_hparams(str(path), ranks=2, link=link), [], []
-            while len(taken) < 3 and sum(taken) < 4:  # Short runs are the noisy ones.
+            while len(taken) < 7 and sum(taken) < 10:  # Short runs are the noisy ones.
                 with DryRuns(hparams, "auto", None, print) as runs:
                     predicted = estimate(runs.record(source), Link.parse(link)).seconds
                 taken.append(judged(source, hparams).wall_time_seconds)

@@ -7,6 +7,7 @@ from stepjudge.contract.source import Source, read_source
 from stepjudge.hparams.link import Link
 from stepjudge.planner.dry_run import DryRuns
 from stepjudge.planner.estimate import estimate
+from stepjudge.protocol.journal import Op
 from tests.support import STARTERS, cli, hparams, judge, ranks_of, submission
 
 GB = 10**9
@@ -65,6 +66,28 @@ def test_a_crash_names_its_line_and_the_next_file_is_still_estimated():
             runs.record(broken)
         (note,) = estimate(runs.record(compiling), Link.parse("unthrottled")).unseen
     assert "torch.compile" in note
+
+
+def test_an_isolated_links_ranks_are_alone_in_their_sandboxes_and_pay_for_each_message():
+    chatty = """
+    assert os.environ["LOCAL_WORLD_SIZE"] == "1"
+    for _ in range(100 * num_steps):
+        dist.all_reduce(torch.zeros(1))
+    """
+    benchmark = hparams(link="isolated:1gbit", docker={"num_gpus": 2})
+    (result,) = estimates(benchmark, Source("train.py", submission(chatty, top="import os")))
+    # A message's way through two kernels' sockets takes over 10 µs on any machine.
+    assert result.seconds_by_cause["link"] > 100 * benchmark.eval_steps * 1e-5
+
+
+def test_a_ranks_clock_never_runs_backwards():
+    chatty = "for _ in range(50): dist.all_reduce(torch.zeros(1))"
+    with DryRuns(hparams(docker={"num_gpus": 2}), "bubblewrap", None, print) as runs:
+        logs = runs.record(Source("train.py", submission(chatty))).long.logs
+    for log in logs:
+        calls = [call for call in log.calls.values() if call.op == Op.all_reduce]
+        times = [at for c in calls for at in (c.issued, c.launched, c.wait_start, c.wait_end)]
+        assert len(times) == 200 and times == sorted(set(times))
 
 
 def test_a_triton_kernel_is_said_to_be_out_of_sight():

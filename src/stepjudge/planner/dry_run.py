@@ -10,7 +10,7 @@ import numpy as np
 from stepjudge import paths
 from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.contract.source import Source
-from stepjudge.hparams.link import UNTHROTTLED
+from stepjudge.hparams.link import UNTHROTTLED, Link
 from stepjudge.hparams.settings import Hparams
 from stepjudge.judge import score
 from stepjudge.judge.blame import Activity
@@ -25,6 +25,8 @@ from stepjudge.protocol.messages import Done, DryRun, Fake, Layout, Usage
 from stepjudge.sandbox.choose import choose_sandbox
 from stepjudge.static_check.check import static_check
 from stepjudge.static_check.strategy import Strategy
+
+_SWITCH = Link("isolated", 10**11)
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class DryRuns:
         stack.enter_context(alone(home, self._notify))
         here = self.hparams.model_copy(update={"device": "cpu", "benchmark_model_init": "random"})
         benchmark = PreparedBenchmark(here, home, model_shapes(here, home), self._sandbox)
-        session, hello = stack.enter_context(benchmark.launch(UNTHROTTLED))
+        session, hello = stack.enter_context(benchmark.launch(self._link()))
         if self._machine is None:
             tflops = score.peak_tflops(benchmark, session, hello, self._notify)
             self._machine = machine.cpu(session, hello.hardware, here, tflops)
@@ -105,6 +107,11 @@ class DryRuns:
         session.ask({r: (command, [self._journals.descriptors[r]]) for r in session.ranks}, Done)
         self._session = session
         return session
+
+    def _link(self) -> Link:
+        """A CPU pays for a message's way through the switch, whatever the link's rate."""
+        measured = self.hparams.device == "cpu" and Link.parse(self.hparams.link).isolated
+        return _SWITCH if measured and not self._sandbox.isolation_obstacle() else UNTHROTTLED
 
     def _call(self, session: Session, source: Source, steps: int) -> Recording:
         shape = (steps, self.hparams.benchmark_batch_size, self.hparams.benchmark_sequence_length)

@@ -71,7 +71,7 @@ class Machine:
 
 
 def cpu(session: Session, name: str, hparams: Hparams, tflops: float) -> Machine:
-    """The ranks measure their own messages, on an unthrottled link."""
+    """The ranks measure their own messages, on a link that is faster than they are."""
     rate, latency = inf, 0.0
     if hops := hparams.ranks - 1:
         rate = session.ask_all(MeasureLink(), Rate)[0].per_second

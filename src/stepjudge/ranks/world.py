@@ -137,16 +137,23 @@ def measure_link(device: torch.device, expected: float) -> float:
 
 
 def measure_all_reduces() -> float:
-    """Small ones per second of waiting. Each follows some work, so gloo's threads are asleep."""
-    count = max(10, 600 // dist.get_world_size() ** 2)
-    matrix, waits = torch.rand(512, 512), torch.zeros(count)
-    for index in range(count):
+    """Small ones per second that they add to some work.
+
+    That is far more than their way takes: gloo's threads must be woken, they take the work's core,
+    and the ranks wait for whichever was slowest this time.
+    """
+    ranks, matrix, worked = dist.get_world_size(), torch.rand(512, 512), 0.0
+    count = max(10, 600 // ranks**2)
+    dist.barrier()
+    start = time.perf_counter()
+    for _ in range(count):
+        before = time.thread_time()
         product = matrix @ matrix
-        start = time.perf_counter()
+        worked += time.thread_time() - before
         dist.all_reduce(product[0])
-        waits[index] = time.perf_counter() - start
-    dist.all_reduce(waits, dist.ReduceOp.MIN)  # The last to arrive has waited for no rank.
-    return 1 / waits.mean().item()
+    took = time.perf_counter() - start
+    dist.all_reduce(total := torch.tensor(worked))
+    return count / (took - total.item() / min(ranks, cores()))
 
 
 def _rate(device: torch.device, least_seconds: float) -> float:
