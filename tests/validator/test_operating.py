@@ -119,6 +119,19 @@ def test_a_pause_lets_a_run_end_starts_no_other_and_outlasts_a_restart(competiti
     assert ask("resume", status=2)["error_code"] == "invalid_option"
 
 
+def test_a_repeated_pause_changes_only_the_terms_that_it_names(competition, ask):
+    def terms_after(*options):
+        answer = ask("pause", *options)
+        public = competition.write(statistics.validator, competition.now()).paused
+        assert answer["uploads"] == public.uploads
+        return public.reason, public.uploads
+
+    assert terms_after("--uploads", "--reason", "New disks.") == ("New disks.", True)
+    assert terms_after() == ("New disks.", True)
+    assert terms_after("--no-uploads") == ("New disks.", False)
+    assert terms_after("--reason", "") == ("", False)
+
+
 def test_a_pause_holds_back_title_matches_and_checks_of_hosts(competition, ask):
     competition.open("fleet", [host := ScriptedHost(competition, "remote")])
     competition.scripts_matches = True

@@ -53,8 +53,8 @@ def opened(hparams: str, as_json: bool = False, create: bool = False) -> Iterato
 
 
 def pause(
-    reason: Annotated[str, typer.Option(help="The public sees this.")] = "",
-    uploads: Annotated[bool, typer.Option("--uploads", help="Refuse uploads too.")] = False,
+    reason: Annotated[str | None, typer.Option(help="The public sees this.")] = None,
+    uploads: Annotated[bool | None, typer.Option(help="Refuse uploads too.")] = None,
     hparams: common.HparamsName = common.DEFAULT_HPARAMS,
     as_json: common.Json = False,
 ) -> None:
@@ -64,8 +64,8 @@ def pause(
     from stepjudge.validator.judgings import running
 
     with opened(hparams, as_json) as store, store.writing() as session:
-        note(session, "pause", reason=reason, uploads=uploads)
-        pauses.pause(session, reason, uploads, utc_now())
+        terms = pauses.pause(session, reason, uploads, utc_now())
+        note(session, "pause", reason=terms.reason, uploads=(uploads := terms.uploads))
         left = len(session.scalars(running()).all())
     what = "Judging and uploads are" if uploads else "Judging is"
     fields = {"paused": True, "uploads": uploads, "running": left}

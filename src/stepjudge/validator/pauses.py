@@ -14,10 +14,13 @@ def pause_of(session: Session) -> Pause | None:
     return session.scalars(sa.select(Pause)).first()
 
 
-def pause(session: Session, reason: str, uploads: bool, now: datetime) -> Pause:
-    """During a pause it changes that one's terms."""
-    session.add(current := pause_of(session) or Pause(since=now))
-    current.reason, current.uploads = one_line(reason, 500).strip(), uploads
+def pause(session: Session, reason: str | None, uploads: bool | None, now: datetime) -> Pause:
+    """During a pause it changes those of that one's terms that are given."""
+    session.add(current := pause_of(session) or Pause(since=now, reason="", uploads=False))
+    if reason is not None:
+        current.reason = one_line(reason, 500).strip()
+    if uploads is not None:
+        current.uploads = uploads
     return current
 
 
