@@ -55,6 +55,8 @@ def serve(
         if role is Role.api:
             serve_api(store, listener)
             return
+        if role is Role.all:
+            log.info("The API answers once a host has been checked.")
         stack.enter_context(announcing(store, Webhook.from_environment()))
         hosts = choose_evaluator(urls, sandbox, log.warning)
         daemon = Daemon(store, settings, sandbox, hosts, urls, still_alone)
