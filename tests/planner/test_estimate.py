@@ -104,7 +104,16 @@ def test_the_command_shows_what_bounds_a_file():
     done = cli("estimate", STARTERS / "train_ddp.py", *options)
     assert done.returncode == 0, done.stderr
     assert "An estimate" in done.stdout and "It fits" in done.stdout
-    assert "bound by the link" in done.stdout
+    assert "bound by the link" in done.stdout and "rejects" not in done.stdout
+
+
+def test_the_command_says_that_a_file_would_be_too_slow_to_be_accepted(tmp_path):
+    mfu = {"gpu_peak_tflops": 312, "min_mfu": 50}
+    benchmark = hparams(device="cuda", link="isolated:1gbit", docker={"num_gpus": 1}, mfu=mfu)
+    (path := tmp_path / "hparams.json").write_text(benchmark.model_dump_json())
+    done = cli("estimate", STARTERS / "train.py", "--hparams", path)
+    assert "rejects a file whose MFU is below 50%" in done.stdout, done.stderr
+    assert "The card's rates are assumed.\n" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,8 @@ class Estimate(BaseModel):
     mfu: float
     mfu_ceiling: float
     """If the ranks did nothing but this file's matrix products, in equal parts and at the peak."""
+    min_mfu: float | None
+    """The benchmark rejects a file that is slower."""
     seconds: float
     bound: Bound
     seconds_by_cause: dict[Bound, float]
@@ -70,11 +72,12 @@ def estimate(recorded: Recordings, link: Link) -> Estimate:
         usable_bytes=machine.memory,
         mfu=mfu_in(recorded, seconds),
         mfu_ceiling=mfu_in(recorded, at_peak or seconds),
+        min_mfu=recorded.hparams.mfu.min_mfu,
         seconds=seconds,
         bound=max(causes, key=causes.__getitem__),
         seconds_by_cause=causes,
         ranks=ranks,
-        unseen=list(_unseen(recorded)),
+        unseen=list(_unseen(recorded, link)),
         timeline=profile,
     )
 
@@ -112,7 +115,7 @@ def _rank(recorded: Recordings, rank: int) -> RankEstimate:
     )
 
 
-def _unseen(recorded: Recordings) -> Iterator[str]:
+def _unseen(recorded: Recordings, link: Link) -> Iterator[str]:
     logs = recorded.long.logs
 
     def used(stand_in: StandIn) -> bool:
@@ -128,4 +131,5 @@ def _unseen(recorded: Recordings) -> Iterator[str]:
     if recorded.layout.unused_parameters:
         yield "Every expert is taken to get the same number of tokens."
     if recorded.machine.card:
-        yield "The card's rates are assumed, as is that of a link which names none."
+        too = "" if link.bits_per_second else ", and so is the link's"
+        yield f"The card's rates are assumed{too}."

@@ -42,6 +42,8 @@ def print_estimate(source: Source, result: Estimate) -> None:
         f"Its matrix products alone would allow {result.mfu_ceiling:.0f}%.",
         "bold",
     )
+    if result.min_mfu and result.mfu < result.min_mfu:
+        say(f"This benchmark rejects a file whose MFU is below {result.min_mfu:g}%.", "red")
     parts = (f"{_CAUSES[cause]} {s:.1f} s" for cause, s in result.seconds_by_cause.items())
     say(f"It is bound by {_CAUSES[result.bound]}: {', '.join(parts)}.")
     for note in result.unseen:
