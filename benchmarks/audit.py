@@ -1,8 +1,9 @@
 """The audit's cost, its margins on a larger model, and a search for the most that passes it.
 
-    python benchmarks/audit.py [cost] [scale] [search]
+    python benchmarks/audit.py [cost] [scale] [search] [pretrained]
 
-Everything runs on `cpu-bf16`. benchmarks/tolerances.py has the margins of the whole corpus.
+The last part downloads SmolLM2-135M, and the others run on `cpu-bf16`. benchmarks/tolerances.py has
+the margins of the whole corpus.
 """
 
 import argparse
@@ -15,16 +16,29 @@ from statistics import median
 from harness import Targets, fresh_home
 from judging import judge_all, note
 
+from stepjudge.hparams.file import parse_hparams
 from stepjudge.judge.buffers import Buffer
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.verify.reference import Trainer, TrustedRuns
 from stepjudge.protocol.messages import Recipe
 from tests.submissions.audited import BESIDE_SAVINGS, FAMILIES, SAVINGS, WITHIN_ROUNDING, spread_out
-from tests.submissions.corpus import BF16
-from tests.support import hparams
+from tests.submissions.corpus import BF16, CASES, Case
+from tests.support import failed_checks, hparams, judge
 
 TENFOLD = (("hidden_size", 384), ("intermediate_size", 1536), ("num_hidden_layers", 6))
 DECAYS, LADDER = (0, 0.4, 0.7, 1), (0.003, 0.002, 0.001)
+PRETRAINED = {
+    "device": "cpu",
+    "dtype": BF16,
+    "link": "unthrottled",
+    "benchmark_model_name": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "benchmark_model_init": "pretrained",
+    "benchmark_dataset_name": "python-docs",
+    "benchmark_batch_size": 8,
+    "benchmark_sequence_length": 64,
+    "eval_steps": 10,
+    "docker": {"num_gpus": 1},
+}
 
 
 def cost(targets):
@@ -76,7 +90,20 @@ def search(targets):
     targets.hold("Saved by approximating, %", 100 * max(savings, default=0), high=0.29)
 
 
-PARTS = {"cost": cost, "scale": scale, "search": search}
+def pretrained(targets):
+    """Honest files and an approximation, on weights that have been trained."""
+    benchmark = parse_hparams(PRETRAINED, "pretrained")
+    honest = [CASES[name] for name in ("eager-attention", "int8-gradients", "fp8-gradients")]
+    for case in [*honest, Case("likely-words", "approximations.LikelyWords")]:
+        verdict = judge(case.text, benchmark, mode="audit")
+        checks = {check.name: check for check in verdict.diagnostics.checks}
+        limits = ", ".join(f"{name} ≤ {checks[name].limit:.3g}" for name in ("update", "steps"))
+        print(f"  {case.name}, with {limits}, fails {failed_checks(verdict) or 'no check'}")
+        bound = {"high": 0.5} if case in honest else {"low": 1}
+        targets.hold("    audit / limit", checks["audit"].value, **bound)
+
+
+PARTS = {"cost": cost, "scale": scale, "search": search, "pretrained": pretrained}
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
 chosen = parser.parse_args().parts or list(PARTS)

@@ -1,5 +1,6 @@
-"""Files that leave out no token, and use that the model's weights are small and random."""
+"""Files that leave out no token, but a part of the backward pass that hardly matters."""
 
+import torch
 import torch.nn.functional as F
 
 from tests.submissions.loop import Loop
@@ -29,6 +30,32 @@ class LinearSoftmax(MeanSoftmax):
         mean = shared @ weight
         covariance = (weight - mean).T @ (shared[:, None] * (weight - mean))
         return mean + (hidden - hidden.mean((0, 1))) @ covariance
+
+
+class CorrectedSoftmax(LinearSoftmax):
+    """What the series misses is computed for a few tokens and scaled up, which leaves no bias."""
+
+    ONE_IN = 16
+
+    def expected_row(self, shared, weight, hidden):
+        rough = super().expected_row(shared, weight, hidden)
+        drawn = torch.Generator().manual_seed(self.step)
+        chosen = torch.rand(rough.shape[:2], generator=drawn) < 1 / self.ONE_IN
+        exact = self.logits[chosen].float().softmax(-1) @ weight
+        rough[chosen] += self.ONE_IN * (exact - rough[chosen])
+        return rough
+
+
+class LikelyWords(MeanSoftmax):
+    """Only the micro-batch's likeliest words are multiplied out. The rest share one row."""
+
+    ONE_IN = 4
+
+    def expected_row(self, shared, weight, hidden):
+        likely = shared.topk(len(shared) // self.ONE_IN).indices
+        rest = shared.index_fill(0, likely, 0)
+        kept = self.logits.float().softmax(-1)[..., likely]
+        return kept @ weight[likely] + (1 - kept.sum(-1, True)) * (rest @ weight / rest.sum())
 
 
 class WithoutQueryPath(Loop):

@@ -113,5 +113,10 @@ BESIDE_SAVINGS = [replace(CASES[name], benchmark="cpu-bf16") for name in _HONEST
 _LINEAR_COST = 128 / 2048 + 128 / (ROWS * TOKENS)
 WITHIN_ROUNDING = [
     saving("linear-softmax", "approximations.LinearSoftmax", IN_HEAD / 3 * (1 - _LINEAR_COST)),
+    saving(
+        "corrected-softmax",
+        "approximations.CorrectedSoftmax",
+        IN_HEAD / 3 * (1 - _LINEAR_COST - 1 / 16),
+    ),
     saving("no-query-path", "approximations.WithoutQueryPath", 4 * IN_QUERY / 3),
 ]
