@@ -56,7 +56,7 @@ def serve(
             serve_api(store, listener)
             return
         if role is Role.all:
-            log.info("The API answers once a host has been checked.")
+            log.info("The API answers once the daemon knows its season.")
         stack.enter_context(announcing(store, Webhook.from_environment()))
         hosts = choose_evaluator(urls, sandbox, log.warning)
         daemon = Daemon(store, settings, sandbox, hosts, urls, still_alone)
