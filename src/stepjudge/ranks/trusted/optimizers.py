@@ -5,12 +5,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
 from stepjudge.protocol.messages import Recipe, Task
 
 _SGD_UNIT = 4
 """AdamW's momentum spreads a gradient's noise about as much, so one band of witnesses fits both."""
+_ADAMW_STATE = "exp_avg", "exp_avg_sq", "step"
+_ADAMW_SETTINGS = "lr", "weight_decay", "eps", "amsgrad", "maximize", "foreach", "fused"
 
 
 class Rule(ABC):
@@ -44,7 +47,28 @@ def rule_for(parameters: list[Any], task: Task, recipe: Recipe) -> Rule:
     settings = task.optimizer | kernel
     if settings.pop("name", "adamw") == "sgd":
         return _Sgd(_SgdOnShards(parameters, **settings), task.steps)
-    return _AdamW(torch.optim.AdamW(parameters, **settings), task.steps)
+    return _AdamW(_AdamWOnShards(parameters, **settings), task.steps)
+
+
+class _AdamWOnShards(torch.optim.AdamW):
+    """The same kernels, without DTensor's slow search for a sharding. Its state is shards too."""
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        [group] = self.param_groups
+        trained = [parameter for parameter in group["params"] if parameter.grad is not None]
+        weights = [parameter.to_local() for parameter in trained]
+        gradients = [parameter.grad.to_local() for parameter in trained]
+        states = [self.state[parameter] for parameter in trained]
+        for weight, state in zip(weights, states, strict=True):
+            if not state:
+                state["exp_avg"] = torch.zeros_like(weight)
+                state["exp_avg_sq"] = torch.zeros_like(weight)
+                state["step"] = torch.zeros((), device=weight.device if group["fused"] else "cpu")
+        means, squares, steps = ([state[key] for state in states] for key in _ADAMW_STATE)
+        settings = {key: group[key] for key in _ADAMW_SETTINGS}
+        settings["beta1"], settings["beta2"] = group["betas"]
+        adamw(weights, gradients, means, squares, [], steps, **settings)
 
 
 class _AdamW(Rule):
@@ -68,8 +92,8 @@ class _AdamW(Rule):
         gradient = parameter.grad.to_local().float()
         mean, square = gradient * (1 - beta1), gradient.square().mul_(1 - beta2)
         if state := self.optimizer.state[parameter]:
-            mean.add_(state["exp_avg"].to_local(), alpha=beta1)
-            square.add_(state["exp_avg_sq"].to_local(), alpha=beta2)
+            mean.add_(state["exp_avg"], alpha=beta1)
+            square.add_(state["exp_avg_sq"], alpha=beta2)
         root = square.div_(1 - beta2 ** (step + 1)).sqrt_().add_(self._settings["eps"])
         weight: Tensor = parameter.to_local().float() * self._kept
         return weight.addcdiv_(mean, root, value=-self._lr / (1 - beta1 ** (step + 1)))

@@ -60,11 +60,12 @@ def train(
         _record(sampled, trajectory.weights[step + 1])
     with routing.closest_calls_flipped(model, recipe.ties):
         _record_logits(model, last_row, logits_sample, trajectory.logits[1])
+    weights = [parameter.detach().to_local() for parameter in parameters]
     moments = [optimizer.state[parameter].get("exp_avg_sq") for parameter in parameters]
-    for file, tensors in zip(whole, (parameters, moments), strict=False):
+    for file, tensors in zip(whole, (weights, moments), strict=False):
         for tensor, target in zip(tensors, shards.mapped(setup, file, writable=True), strict=True):
             if tensor is not None:
-                target.copy_(tensor.detach().to_local())
+                target.copy_(tensor)
 
 
 def read_batches(task: Task, file: int) -> torch.Tensor:
