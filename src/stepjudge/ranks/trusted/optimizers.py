@@ -50,15 +50,20 @@ def rule_for(parameters: list[Any], task: Task, recipe: Recipe) -> Rule:
     return _AdamW(_AdamWOnShards(parameters, **settings), task.steps)
 
 
+def _with_gradients(parameters: list[Any]) -> tuple[list[Any], list[Tensor], list[Tensor]]:
+    """Those that have one, and this rank's shards of them and of their gradients."""
+    trained = [parameter for parameter in parameters if parameter.grad is not None]
+    weights = [parameter.to_local() for parameter in trained]
+    return trained, weights, [parameter.grad.to_local() for parameter in trained]
+
+
 class _AdamWOnShards(torch.optim.AdamW):
     """The same kernels, without DTensor's slow search for a sharding. Its state is shards too."""
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         [group] = self.param_groups
-        trained = [parameter for parameter in group["params"] if parameter.grad is not None]
-        weights = [parameter.to_local() for parameter in trained]
-        gradients = [parameter.grad.to_local() for parameter in trained]
+        trained, weights, gradients = _with_gradients(group["params"])
         states = [self.state[parameter] for parameter in trained]
         for weight, state in zip(weights, states, strict=True):
             if not state:
@@ -108,9 +113,7 @@ class _SgdOnShards(torch.optim.SGD):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         [group] = self.param_groups
-        trained = [parameter for parameter in group["params"] if parameter.grad is not None]
-        weights = [parameter.to_local() for parameter in trained]
-        gradients = [parameter.grad.to_local() for parameter in trained]
+        trained, weights, gradients = _with_gradients(group["params"])
         settings = {key: value for key, value in self.defaults.items() if key != "differentiable"}
         in_float32 = all(weight.dtype == torch.float32 for weight in weights)
         if in_float32 and not (group["fused"] or group["foreach"]):
