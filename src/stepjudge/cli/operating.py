@@ -65,7 +65,8 @@ def pause(
 
     with opened(hparams, as_json) as store, store.writing() as session:
         terms = pauses.pause(session, reason, uploads, utc_now())
-        note(session, "pause", reason=terms.reason, uploads=(uploads := terms.uploads))
+        reason, uploads = terms.reason, terms.uploads
+        note(session, "pause", reason=reason, uploads=uploads)
         left = len(session.scalars(running()).all())
     what = "Judging and uploads are" if uploads else "Judging is"
     fields = {"paused": True, "uploads": uploads, "running": left}
