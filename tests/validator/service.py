@@ -41,7 +41,7 @@ class Service:
         family = descendants(self.process.pid)
         self.process.send_signal(signal)
         status = self.process.wait(120)
-        wait_for(lambda: not any(map(alive, family)))
+        wait_until_gone(family)
         return status
 
 
@@ -72,6 +72,13 @@ def descendants(pid):
             with suppress(OSError):
                 children += map(int, (thread / "children").read_text().split())
     return children + [below for child in children for below in descendants(child)]
+
+
+def wait_until_gone(family, seconds=120):
+    with suppress(AssertionError):
+        wait_for(lambda: not any(map(alive, family)), seconds)
+    left = [Path(f"/proc/{pid}/cmdline").read_text().split("\0") for pid in filter(alive, family)]
+    assert not left, f"These are still running: {left}"
 
 
 def alive(pid):

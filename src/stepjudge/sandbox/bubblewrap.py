@@ -21,6 +21,7 @@ from stepjudge.paths import PACKAGE
 from stepjudge.protocol import linux
 from stepjudge.sandbox import local, network, node, seccomp, watchdog
 from stepjudge.sandbox.base import Sandbox, SandboxInstance, Spec, scratch_environment
+from stepjudge.sandbox.process_group import ProcessGroup
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 _SETTINGS = ("/etc/ld.so.cache", "/etc/alternatives", "/sys/devices/system")
@@ -101,6 +102,7 @@ class _BubblewrapInstance(local.LocalInstance):
                 scratch_environment("/tmp", mounts) | spec.environment,
                 own_network=True,
                 descriptors=[reporter, rules.fileno(), *outputs],
+                group=ProcessGroup(),
             )
             theirs.close()
             for rank, (pipe, _) in enumerate(pipes):

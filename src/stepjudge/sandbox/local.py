@@ -6,7 +6,7 @@ import site
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +17,7 @@ from stepjudge.sandbox import network
 from stepjudge.sandbox.base import SandboxInstance, Spec
 from stepjudge.sandbox.gpus import Gpus
 from stepjudge.sandbox.output import Output
+from stepjudge.sandbox.process_group import ProcessGroup
 
 DYING_SECONDS = 60
 _INHERITED = ("LD_LIBRARY_PATH", "CUDA_HOME", "TRITON_LIBCUDA_PATH")
@@ -53,13 +54,15 @@ def visible_gpus(gpus: Gpus | None) -> dict[str, str]:
 def failure_of(command: list[str]) -> str | None:
     """Try a command. Returns the last line that it printed if it failed."""
     try:
-        done = subprocess.run(
-            command,
-            env=runtime_environment(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=30,
-        )
+        with closing(ProcessGroup()) as group:
+            done = subprocess.run(
+                command,
+                env=runtime_environment(),
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=30,
+                process_group=group.id,
+            )
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
     lines = done.stderr.decode(errors="replace").strip().splitlines()
@@ -72,7 +75,7 @@ def shaping_obstacle() -> str | None:
 
 
 class LocalInstance(SandboxInstance):
-    """A child process in a session of its own, with all that it starts."""
+    """A child process with all that it starts, in `group` or else in a session of its own."""
 
     def __init__(
         self,
@@ -82,6 +85,7 @@ class LocalInstance(SandboxInstance):
         *,
         own_network: bool,
         descriptors: Sequence[int] = (),
+        group: ProcessGroup | None = None,
     ) -> None:
         self.spec = spec
         self._own_network = own_network
@@ -93,9 +97,11 @@ class LocalInstance(SandboxInstance):
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            start_new_session=True,
+            start_new_session=not group,
+            process_group=group.id if group else None,
             pass_fds=descriptors,
         )
+        self._group = group
         assert self._process.stdout
         self.output = Output()
         self.output.follow(chunks_of(self._process.stdout))
@@ -109,8 +115,11 @@ class LocalInstance(SandboxInstance):
         return network.read_ports(Path(f"/proc/{self._process.pid}")) if self._own_network else []
 
     def destroy(self) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        if self._group:
+            self._group.close()
+        else:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
         try:
             self._process.wait(DYING_SECONDS)
         except subprocess.TimeoutExpired:
