@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from stepjudge.cli import admin, submit
+from stepjudge.judge.stopping import interrupt
 
 _COMMANDS = (
     "run check estimate plan compare tune history examples submit status board serve worker "
@@ -47,5 +48,5 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # Its encoding may lack a character.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # As it is under nohup.
-            signal.signal(number, signal.default_int_handler)  # Clean up as after Ctrl-C.
+            signal.signal(number, interrupt)
     app(arguments, prog_name="stepjudge")

@@ -24,6 +24,7 @@ from stepjudge.judge.phases import OnPhase, Phases
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.spares import Spares
 from stepjudge.judge.start import HeadStart, alone, started
+from stepjudge.judge.stopping import raise_if_interrupted
 from stepjudge.judge.submission_run import SubmissionRun, Timing
 from stepjudge.judge.too_slow import ended_if_too_slow
 from stepjudge.judge.traffic import metered
@@ -69,6 +70,7 @@ def _judged(job: Job, on_phase: OnPhase, screen: Screen, head_start: HeadStart) 
             notes.notices = [notice for notice in notes.notices if notice not in warnings]
         return verdict.failed(failure)
     except Exception as error:
+        raise_if_interrupted()
         message = f"The judge failed: {type(error).__name__}: {error}"
         return verdict.failed(ErrorCode.judge_failed(message, traceback=traceback.format_exc()))
     verdict.success = True

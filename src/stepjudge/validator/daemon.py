@@ -14,6 +14,7 @@ from stepjudge.contract.errors import Failure
 from stepjudge.fleet.evaluators.base import Evaluator
 from stepjudge.hparams.link import Link
 from stepjudge.hparams.settings import Hparams
+from stepjudge.judge.stopping import raise_if_interrupted
 from stepjudge.store.models import Season, utc_now
 from stepjudge.store.transactions import Store
 from stepjudge.validator import queue
@@ -107,6 +108,7 @@ class Daemon:
         """Until interrupted, or until `check` raises."""
 
         def check_all() -> None:
+            raise_if_interrupted()
             self._still_alone()
             check()
 

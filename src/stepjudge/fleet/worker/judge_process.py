@@ -17,7 +17,7 @@ from queue import SimpleQueue
 from stepjudge.contract.errors import ErrorCode
 from stepjudge.contract.verdict import Verdict
 from stepjudge.fleet.worker.messages import Order, Progress
-from stepjudge.judge.stopping import stopped_by
+from stepjudge.judge.stopping import interrupt, raise_if_interrupted, stopped_by
 
 _STOP = b"stop "
 
@@ -106,13 +106,14 @@ def _serve() -> None:
 
     def stop(number: int, frame: object) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A second one must not cut the cleaning.
-        raise KeyboardInterrupt
+        interrupt(number, frame)
 
     signal.signal(signal.SIGTERM, stop)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     threading.Thread(target=listen, daemon=True).start()
     with (host := LocalHost()).starting_ahead():
         while True:
+            raise_if_interrupted()
             order = Order.parse(orders.get())
             with stopped_by(stops.setdefault(order.job_id, threading.Event())):
                 verdict = host.evaluate(order.job_id, order.job, lambda p: reply(Progress(phase=p)))
