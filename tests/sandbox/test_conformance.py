@@ -5,6 +5,7 @@ itself set up.
 """
 
 import json
+import os
 import shutil
 import signal
 import socket
@@ -238,6 +239,20 @@ def test_a_stopped_judge_leaves_nothing(sandbox, how, home, tmp_path):
         unscreened("raise SystemExit", sandbox)  # The next start sweeps.
     assert not processes_named(name)
     assert not list((home / "runs").iterdir())
+
+
+@every
+def test_a_file_has_no_hold_on_the_judges_terminal(sandbox, tmp_path):
+    terminal_of = "open('/proc/self/stat').read().rpartition(')')[2].split()[4]"
+    (tmp_path / "train.py").write_text(submission(top=f"raise ValueError({terminal_of} + '!')"))
+    benchmark = settings(docker={"num_gpus": 1}, static_check={"allowed": ["open"]})
+    (tmp_path / "h.json").write_text(json.dumps(benchmark))
+    command = [*STEPJUDGE, "run", "train.py", "--hparams", "h.json", "--sandbox", sandbox, "--json"]
+    master, terminal = os.openpty()
+    with os.fdopen(master), os.fdopen(terminal):
+        command = ["setsid", "--ctty", "--wait", *command]
+        done = subprocess.run(command, cwd=tmp_path, stdin=terminal, capture_output=True)
+    assert "ValueError: 0!" in json.loads(done.stdout)["error"]
 
 
 SOCKET = """
