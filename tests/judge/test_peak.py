@@ -1,5 +1,6 @@
 """A CPU's peak that was measured on a busy machine."""
 
+import json
 import os
 import subprocess
 import sys
@@ -7,9 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from stepjudge.contract.job import Job
+from stepjudge.contract.source import Source
+from stepjudge.judge.evaluate import evaluate
 from stepjudge.judge.score import BUSY_PEAK, peak_tflops
 from stepjudge.protocol.messages import Rate
-from tests.support import hparams
+from tests.support import hparams, submission
 from tests.validator.scripted import ScriptedHost
 
 MEASURE = """
@@ -34,6 +38,19 @@ def peak_from(home, *measurements):
 def test_every_run_that_uses_a_busy_machines_peak_says_so(tmp_path):
     assert peak_from(tmp_path, (1, 0.2), (2, 0.4), (1, 0.3)) == (2, [BUSY_PEAK])
     assert peak_from(tmp_path) == (2, [BUSY_PEAK])
+
+
+def test_a_rehearsal_has_no_score_to_doubt(fresh_home):
+    def notices(mode):
+        job = Job(Source("train.py", submission(top="1 / 0")), benchmark, "42", "bubblewrap", mode)
+        return evaluate(job).diagnostics.notices
+
+    benchmark = hparams(docker={"num_gpus": 1}, mfu={"cpu_peak_tflops": None})
+    notices("score")
+    [peak] = (fresh_home / "peaks").iterdir()
+    peak.write_text(json.dumps(json.loads(peak.read_text()) | {"busy": True}))
+    assert BUSY_PEAK in notices("score")
+    assert BUSY_PEAK not in notices("rehearse")
 
 
 def test_a_busy_moment_is_measured_again_and_leaves_no_doubt(tmp_path):

@@ -64,7 +64,8 @@ def started(
             notes.hardware, notes.parameters = hello.hardware, hello.layout.parameters
             notes.active_parameters = hello.layout.active_parameters
             notes.software = f"{hello.software}, stepjudge {release_hash()}"
-            notes.peak_tflops = score.peak_tflops(benchmark, session, hello, notes.notices.append)
+            doubts = [] if notes.mode == "rehearse" else notes.notices  # A rehearsal has no score.
+            notes.peak_tflops = score.peak_tflops(benchmark, session, hello, doubts.append)
             notes.season = score.season(benchmark, link, hello, notes.peak_tflops)
             measure_link(session, notes)
             session.activity = Activity("trying stepjudge's own hooks", ErrorCode.judge_failed)
