@@ -27,6 +27,15 @@ FILES = {
 }
 ROWS, LENGTH = 4, 13
 LIMIT = 1e-4
+# One process can't train these on tokens alone, so there is nothing to compare with.
+UNTRAINABLE = {
+    "gemma3n",
+    "gemma4_assistant",
+    "gemma4_unified_assistant",
+    "musicgen",
+    "musicgen_melody",
+    "xmod",
+}
 
 
 def tiny_model(family):
@@ -124,11 +133,8 @@ def test_what_would_go_wrong_is_refused_with_the_reason(rank, family, name, reas
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("family", MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
+@pytest.mark.parametrize("family", sorted(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys() - UNTRAINABLE))
 def test_no_family_is_trained_wrongly(rank, family):
-    try:
-        case = prepared(family)
-    except Exception as error:
-        pytest.skip(f"One process can't train a tiny one either: {error}")
+    case = prepared(family)
     for name in FILES:
         assert "\n" not in (outcome(name, *case) or "")
