@@ -11,9 +11,9 @@ import pytest
 
 from stepjudge.store.models import Judging, Season
 from tests.fleet.cluster import ray_cluster
-from tests.support import cli, submission, wait_for
+from tests.support import cli, submission
 from tests.validator.scripted import sqlite_only
-from tests.validator.service import alive, benchmark_file, descendants, serving, working
+from tests.validator.service import benchmark_file, descendants, serving, wait_until_gone, working
 
 pytestmark = [pytest.mark.slow, sqlite_only]
 
@@ -134,4 +134,4 @@ def test_ray(competition, benchmark, new_home, monkeypatch):
         sockets = subprocess.check_output(["ss", "-Hltnp"], text=True).splitlines()
         own = [line.split()[3] for line in sockets if any(f"pid={pid}," in line for pid in family)]
         assert own and all("127.0.0.1" in address for address in own), own
-    wait_for(lambda: not any(map(alive, family)))
+    wait_until_gone(family)

@@ -18,8 +18,8 @@ from stepjudge.fleet.worker.judge_process import JudgeProcess
 from stepjudge.fleet.worker.messages import Order
 from tests.fleet.proxy import flaky_proxy
 from tests.submissions.bundle import bundle
-from tests.support import cli, hparams, wait_for
-from tests.validator.service import alive, benchmark_file, descendants, sleeper, working
+from tests.support import cli, hparams
+from tests.validator.service import benchmark_file, descendants, sleeper, wait_until_gone, working
 
 FIRST, SECOND = "1" * 16, "2" * 16
 
@@ -156,7 +156,7 @@ def test_a_dead_judge_is_the_hosts_fault_and_a_stopped_worker_leaves_nothing(wor
     os.kill(family[0], signal.SIGKILL)
     lost = follow(client, FIRST)
     assert (lost["status"], lost["result"]["fault"]) == ("failed", "host")
-    wait_for(lambda: not any(map(alive, family)))
+    wait_until_gone(family)
 
     def stop(phase):
         if phase == "steps":

@@ -18,11 +18,12 @@ from tests.validator.service import alive, benchmark_file, descendants, wait_unt
 HELD_BUBBLEWRAP = """\
 #!{python}
 import fcntl, os, pathlib, sys
+from stepjudge.protocol import linux
 
 arguments = sys.argv[1:]
 if ("--info-fd" in arguments) == {in_the_run}:
     reader, writer = os.pipe2(0)
-    os.write(writer, bytes(fcntl.fcntl(writer, 1032)))  # F_GETPIPE_SZ
+    os.write(writer, bytes(fcntl.fcntl(writer, linux.F_GETPIPE_SZ)))
     at = arguments.index("--info-fd") + 2 if {in_the_run} else 0
     arguments[at:at] = ["--info-fd", str(writer)]
     pathlib.Path(__file__).with_name("pid").write_text(str(os.getpid()))
