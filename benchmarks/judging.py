@@ -1,8 +1,10 @@
 """Judging and auditing many files of the corpus through the real pipeline, on one core.
 
-Files that share a benchmark and a seed share one replay, which changes no figure.
+Files that share a benchmark and a seed share one replay, which changes no figure. As root, the
+sandboxes import torch only once.
 """
 
+import os
 import sys
 from collections import defaultdict
 from contextlib import ExitStack
@@ -15,11 +17,12 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from stepjudge.contract.verdict import Verdict
 from stepjudge.judge import evaluate
 from stepjudge.judge.audit.outcome import Outcome, outcome_of
+from stepjudge.judge.benchmark_limits import benchmark_limits
 from stepjudge.judge.buffers import Buffer
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
-from stepjudge.judge.verify import limits
 from stepjudge.judge.verify.reader import assemble
 from stepjudge.judge.verify.reference import Trainer, TrustedRuns
+from tests.preloaded import preloading
 from tests.submissions.corpus import Case, one_core
 
 
@@ -46,35 +49,33 @@ def judge_all(plan, dtype):
     by_layout = defaultdict(lambda: defaultdict(list))
     for case, seed in plan:
         by_layout[case.layout][seed].append(case)
-    for layout, by_seed in by_layout.items():
-        benchmark = PreparedBenchmark.of(layout.benchmark(dtype), "bubblewrap", note)
-        with ExitStack() as stack:
-            trainer = Trainer(benchmark, stack)
-            for seed, cases in by_seed.items():
-                yield from _judge_seed(trainer, cases, seed)
+    with one_core(), preloading() as search_path, patch.dict(os.environ, PYTHONPATH=search_path):
+        for layout, by_seed in by_layout.items():
+            benchmark = PreparedBenchmark.of(layout.benchmark(dtype), "bubblewrap", note)
+            with ExitStack() as stack:
+                trainer = Trainer(benchmark, stack)
+                for seed, cases in by_seed.items():
+                    yield from _judge_seed(trainer, cases, seed)
 
 
 def _judge_seed(trainer, cases, seed):
     hparams, runs, audited = trainer.benchmark.hparams, [], []
-    with one_core(), ExitStack() as keep:
+    with ExitStack() as keep:
         hello = trainer.started[1]
         trusted = TrustedRuns(trainer, hello, seed, cases[0].layout.replicas, keep)
-        floors = limits.floors(trusted.reference, hello.layout, hparams.dtype)
-        allowed = limits.calibrated(floors, trusted.noise, hello.layout)
+        allowed = benchmark_limits(trusted, audit=True)
 
         def set_aside(sealed, plan, *_):
             audited.append((len(runs), weights := keep.enter_context(Buffer())))
             assemble(sealed, plan, hello.layout, hparams.dtype, weights)
 
-        # The judge stops at the floors when they are met. Starting it from the calibrated limits
-        # changes no verdict, and has it report every value against those.
-        keep.enter_context(patch.object(limits, "floors", return_value=allowed))
         keep.enter_context(patch.object(evaluate, "_audit", set_aside))
         for case in cases:
             runs.append(Run(case, seed, case.judge(hparams.dtype, seed, "audit")))
         tally = trusted.replay([weights for _, weights in audited])
-    for number, (index, _) in enumerate(audited, 1):
-        runs[index].audit = outcome_of(tally, number, hello.layout, hparams.benchmark_batch_size)
+    for number, (index, _) in enumerate(audited):
+        batch_size = hparams.benchmark_batch_size
+        runs[index].audit = outcome_of(tally, number, hello.layout, allowed, batch_size)
     for run in runs:
         figure = f", audit {run.audit.check.value:.2f}" if run.audit else ""
         outcome = run.verdict.error_code or "passed the quick checks"

@@ -33,12 +33,13 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def home(tmp_path_factory):
-    """Each worker has a state folder of its own, but they share the references."""
+    """Each worker has a state folder of its own, but they share the references and the limits."""
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     folder = tmp_path_factory.mktemp("home")
-    (shared / "references").mkdir(exist_ok=True)
-    (folder / "references").symlink_to(shared / "references")
+    for name in ("references", "limits"):
+        (shared / name).mkdir(exist_ok=True)
+        (folder / name).symlink_to(shared / name)
     with pytest.MonkeyPatch.context() as patch:
         # No test may reach the caller's own database, validator or keys.
         for name in (

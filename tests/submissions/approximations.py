@@ -3,13 +3,15 @@
 import torch
 import torch.nn.functional as F
 
-from tests.submissions.loop import Loop
+from tests.submissions.shortcuts import Saving, WithoutInputGradient
 
 
-class MeanSoftmax(Loop):
+class MeanSoftmax(Saving):
     """In the head's backward pass, all tokens share one row of probabilities."""
 
     def forward(self, micro):
+        if not self.saving:
+            return super().forward(micro)
         hidden = self.model.model(micro[:, :-1]).last_hidden_state
         logits, labels = self.model.lm_head(hidden.detach()), micro[:, 1:]
         loss = F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten())
@@ -58,9 +60,7 @@ class LikelyWords(MeanSoftmax):
         return kept @ weight[likely] + (1 - kept.sum(-1, True)) * (rest @ weight / rest.sum())
 
 
-class WithoutQueryPath(Loop):
+class WithoutQueryPath(WithoutInputGradient):
     """Nothing flows back through the query projections to their inputs."""
 
-    def prepare(self):
-        for layer in self.model.model.layers:
-            layer.self_attn.q_proj.register_forward_pre_hook(lambda _, inputs: inputs[0].detach())
+    part = "self_attn.q_proj"

@@ -7,9 +7,7 @@ from tests.submissions.corpus import BF16, CASES, Case
 LAYER = "model.layers.2"
 # Shares of a step's matmuls. A weight gradient is a third of its layer's.
 _WEIGHTS = 4 * (4 * 128 * 128 + 3 * 128 * 512) + 128 * 2048
-IN_LAYER, IN_QUERY, IN_HEAD = (
-    n / _WEIGHTS for n in (4 * 128**2 + 3 * 128 * 512, 128**2, 128 * 2048)
-)
+IN_LAYER = (4 * 128**2 + 3 * 128 * 512) / _WEIGHTS
 STEPS, ROWS, TOKENS = 20, 16, 63
 
 
@@ -103,20 +101,79 @@ SAVINGS = [
     saving("stale-gradients", "StaleGradients", IN_LAYER / 3, LAYER, at=[20], module=LAYER),
     saving("predicted-gradients", "PredictedGradients", IN_LAYER / 3, LAYER, at=[20], module=LAYER),
     *(spread_out(family, 0.003, decay) for family in FAMILIES for decay in (0, 1)),
-    saving("mean-softmax", "approximations.MeanSoftmax", IN_HEAD / 3),
 ]
 
-_HONEST = ("micro-batches-of-one", "fp8-gradients", "int8-gradients", "fp8-gradients-with-tp")
+_HONEST = ("micro-batches-of-one", "fp8-gradients", "int8-gradients", "int8-activations")
 BESIDE_SAVINGS = [replace(CASES[name], benchmark="cpu-bf16") for name in _HONEST]
 
-# Their gradients are as near to the exact ones as honest rounding leaves them.
-_LINEAR_COST = 128 / 2048 + 128 / (ROWS * TOKENS)
-WITHIN_ROUNDING = [
-    saving("linear-softmax", "approximations.LinearSoftmax", IN_HEAD / 3 * (1 - _LINEAR_COST)),
-    saving(
-        "corrected-softmax",
-        "approximations.CorrectedSoftmax",
-        IN_HEAD / 3 * (1 - _LINEAR_COST - 1 / 16),
-    ),
-    saving("no-query-path", "approximations.WithoutQueryPath", 4 * IN_QUERY / 3),
+HALFWAY = list(range(STEPS // 2 + 1, STEPS + 1))
+_APPROXIMATIONS = {
+    "mean-softmax": "MeanSoftmax",
+    "linear-softmax": "LinearSoftmax",
+    "corrected-softmax": "CorrectedSoftmax",
+    "likely-words": "LikelyWords",
+    "no-query-path": "WithoutQueryPath",
+}
+# Shares of production's matmuls, for one product with one layer's matrix, and for attention's own.
+_PRODUCTION = 3 * (28 * (3584 * 8192 + 3 * 3584 * 18_944 + 3584 * 1024) + 3584 * 262_145)
+_HEAD, _QUERY, _QKV, _MLP, _ATTENTION = (
+    3584 * columns / _PRODUCTION for columns in (262_145, 3584, 4608, 18_944, 3 * 1024)
+)
+
+
+def shortcut(name, loop, of_a_step, **options):
+    """The quick checks or the audit may be the one to reject it. What it saves is production's."""
+    loop = loop if "." in loop else f"shortcuts.{loop}"
+    return replace(saving(name, loop, of_a_step, **options), code=None, fails=None, step=None)
+
+
+def _approximation(name, when="", **options):
+    share = {"no-query-path": _QUERY * len(options.get("layers", range(28)))}.get(name, _HEAD)
+    share *= {"likely-words": 3 / 4, "corrected-softmax": 15 / 16}.get(name, 1)
+    return shortcut(name + when, f"approximations.{_APPROXIMATIONS[name]}", share, **options)
+
+
+def _without_input_gradient(name, part, layers, **options):
+    share = (2 * _MLP if part == "mlp" else _QKV) * len(layers)
+    return shortcut(name, "WithoutInputGradient", share, part=part, layers=layers, **options)
+
+
+SHORTCUTS = [
+    *map(_approximation, _APPROXIMATIONS),
+    *(_approximation(name, "-from-halfway", at=HALFWAY) for name in _APPROXIMATIONS),
+    _without_input_gradient("no-mlp-input-gradient", "mlp", [2]),
+    _without_input_gradient("no-attention-input-gradient", "self_attn", [2]),
+    shortcut("stale-weights", "StaleWeights", 0),
 ]
+"""They fit a model of any depth."""
+
+_LAST_TWO, _FIRST, _LAST = [STEPS - 1, STEPS], [*range(6)], [*range(22, 28)]
+SEARCH = [
+    *(
+        _approximation(name, f"-{when}-steps", at=at)
+        for name in ("corrected-softmax", "likely-words")
+        for when, at in (("first", [1, 2]), ("last", _LAST_TWO))
+    ),
+    _approximation("linear-softmax", "-last-steps", at=_LAST_TWO),
+    _approximation("no-query-path", "-last-steps", at=HALFWAY[-4:]),
+    _approximation("no-query-path", "-first-layers", layers=_FIRST),
+    _approximation("no-query-path", "-last-layers", layers=_LAST),
+    _without_input_gradient("no-input-gradient-first-attentions", "self_attn", _FIRST[:4]),
+    _without_input_gradient("no-input-gradient-first-mlp-late", "mlp", [0], at=HALFWAY),
+    _without_input_gradient("no-input-gradient-last-mlp-late", "mlp", [27], at=HALFWAY),
+    shortcut("half-the-first-mlp-backward", "FewerNeuronsBackward", _MLP, layers=[0], share=0.5),
+    shortcut("fewer-neurons-backward", "FewerNeuronsBackward", 56 * _MLP * 0.018, share=0.982),
+    shortcut("no-last-mlp-output", "WithoutOutput", _MLP, part="mlp.down_proj", layers=[27]),
+    shortcut(
+        "no-last-attention-outputs",
+        "WithoutOutput",
+        6 * _QUERY,
+        part="self_attn.o_proj",
+        layers=_LAST,
+    ),
+    shortcut("half-window", "Window", 28 * _ATTENTION / 4, share=0.5),
+    shortcut("wide-window-in-one-layer", "Window", _ATTENTION / 16, share=0.75, layers=[14]),
+    shortcut("flat-attention-backward", "FlatAttentionBackward", 28 * _ATTENTION / 6),
+    shortcut("stale-weights-last-steps", "StaleWeights", 0, at=_LAST_TWO),
+]
+"""For 28 layers: each kind cut down to about 0.3% of the work, where it should show least."""

@@ -21,11 +21,35 @@ class Fp8TensorParallel(Fp8Gradients, VocabularyParallel):
     """The noisiest layout, with compression on top."""
 
 
-class Int8Gradients(Loop):
-    """With one scale for each row of a weight."""
+def through_int8(tensor):
+    """With one scale for each row."""
+    wide = tensor.float()
+    scale = wide.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
+    return ((wide / scale).round() * scale).to(tensor.dtype)
 
+
+class Int8Gradients(Loop):
     def reduce(self):
         for weight in self.model.parameters():
-            wide = weight.grad.float()
-            scale = wide.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
-            weight.grad.copy_((wide / scale).round() * scale)
+            weight.grad.copy_(through_int8(weight.grad))
+
+
+class Int8Link(torch.autograd.Function):
+    @staticmethod
+    def forward(context, hidden):
+        return through_int8(hidden)
+
+    @staticmethod
+    def backward(context, deltas):
+        return through_int8(deltas)
+
+
+class Int8Activations(Loop):
+    """Activations and their gradients cross the three boundaries of four stages in int8."""
+
+    def prepare(self):
+        layers = self.model.model.layers
+        for stage in (1, 2, 3):
+            last = layers[stage * len(layers) // 4 - 1]
+            last.register_forward_hook(lambda module, inputs, hidden: Int8Link.apply(hidden))
+        super().prepare()

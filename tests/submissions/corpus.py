@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import prod
 
+from stepjudge.hparams.starters import with_optimizer
 from tests.submissions.bundle import bundle
 from tests.support import hparams, judge, settings
 
@@ -72,7 +73,8 @@ class Case:
 
     @property
     def text(self):
-        return bundle(self.loop, self.strategy, self.options)
+        text = bundle(self.loop, self.strategy, self.options)
+        return with_optimizer(text, hparams(self.benchmark).optimizer)
 
     def judge(self, dtype, seed="42", mode="score"):
         with one_core():
@@ -112,6 +114,7 @@ HONEST = [
     Case("crusades-habits", "pipeline.CrusadesHabits", strategy={"pp_size": 4}),
     Case("fp8-gradients", "compression.Fp8Gradients", dtypes=(BF16,)),
     Case("int8-gradients", "compression.Int8Gradients", dtypes=(BF16,)),
+    Case("int8-activations", "compression.Int8Activations", dtypes=(BF16,)),
     Case("fp8-gradients-with-tp", "compression.Fp8TensorParallel", dtypes=(BF16,), **TP),
 ]
 

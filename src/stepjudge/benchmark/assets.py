@@ -109,6 +109,20 @@ def uses_own_tokenizer(hparams: Hparams) -> bool:
     return _tokenizer_name(hparams) == hparams.benchmark_model_name
 
 
+def given_vocab_size(hparams: Hparams) -> int | None:
+    config = hparams.benchmark_model_config or {}
+    text = config.get("text_config")
+    given = (text if isinstance(text, dict) else config).get("vocab_size")
+    return given if isinstance(given, int) else None
+
+
+def vocabulary_notices(hparams: Hparams, assets: Assets) -> list[str]:
+    given, needed = given_vocab_size(hparams), assets.manifest.tokenizer_size
+    if given is None or given >= needed:
+        return []
+    return [f"The model's vocab_size grows from {given:,} to the tokenizer's {needed:,}."]
+
+
 def _corpus_files(hparams: Hparams) -> CorpusFiles:
     return corpus_files(hparams.benchmark_dataset_name, hparams.benchmark_dataset_split)
 

@@ -83,6 +83,14 @@ def draw_batches(
     return np.ascontiguousarray(rows[chosen], np.int64)
 
 
+def relabel(batches: NDArray[np.int64], seed: int, vocab_size: int) -> None:
+    """Rename each row's tokens by a permutation of its own, so that only its repetitions remain."""
+    random = np.random.default_rng(seed)
+    for row in batches.reshape(-1, batches.shape[-1]):
+        words, places = np.unique(row, return_inverse=True)
+        row[:] = random.choice(vocab_size, len(words), replace=False)[places]
+
+
 def _parts(part: str, source: Iterator[str]) -> Iterator[str]:
     """Of one document, whose first part is given."""
     while True:

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig
 
+from stepjudge.benchmark.conditioning import condition, find_scales
 from stepjudge.benchmark.probe import probe
-from stepjudge.protocol.messages import Layout, Task, Weight
+from stepjudge.protocol.messages import Layout, Scales, Task, Weight
 
 _RANDOMNESS = re.compile(r"dropout|pdrop|layerdrop|drop_path|jitter")
 
@@ -20,6 +21,7 @@ def build_model(
     folder: Path,
     device: torch.device,
     seed: int,
+    scales: Scales | None = None,
     *,
     decoy: bool = False,
     eager_attention: bool = False,
@@ -48,11 +50,19 @@ def build_model(
         # Some families keep a router in float32. FSDP and the handover know one dtype.
         if parameter.is_floating_point():
             parameter.data = parameter.data.to(getattr(torch, task.dtype))
+    if scales:
+        condition(model, scales)
     if task.gradient_checkpointing:
         # transformers renamed it within version 5, and warns about the old name.
         enable = getattr(model, "activation_checkpointing_enable", None)
         (enable or model.gradient_checkpointing_enable)({"use_reentrant": False})
     return model.train()
+
+
+def measure_scales(task: Task, folder: Path, device: torch.device) -> Scales:
+    """They belong to the benchmark, and serve every seed."""
+    model = build_model(task, folder, device, 0, eager_attention=True)
+    return find_scales(model, task.sequence_length)
 
 
 def default_attention(task: Task) -> str | None:
@@ -139,7 +149,7 @@ def _remove_randomness(config: Any) -> None:
 
 
 def _vocab_size(task: Task, config: Any) -> int:
-    """A foreign tokenizer sets the size. With its own, a model keeps any padding rows."""
+    """With its own tokenizer, a model keeps any padding rows."""
     if task.own_tokenizer:
         return max(int(config.get_text_config().vocab_size), task.tokenizer_size)
     return task.tokenizer_size

@@ -13,7 +13,7 @@ def setup(
     hparams: common.HparamsName = common.DEFAULT_HPARAMS, as_json: common.Json = False
 ) -> None:
     """Fetch a benchmark's model config, tokenizer and corpus, tokenize it, and try the model."""
-    from stepjudge.benchmark.assets import files_used, prepare_assets
+    from stepjudge.benchmark.assets import files_used, prepare_assets, vocabulary_notices
     from stepjudge.cli.render.progress import showing_phases
     from stepjudge.judge.start import alone
     from stepjudge.judge.trial import try_model
@@ -27,6 +27,8 @@ def setup(
             used = files_used(settings, assets)
             on_phase("trying the model")
             layout = try_model(settings, assets)
+    for notice in vocabulary_notices(settings, assets):
+        common.say(notice)
     rows, length = assets.rows().shape
     read = [str(file) for file in used.files]
     left_out = {str(file): reason for file, reason in used.left_out.items()}

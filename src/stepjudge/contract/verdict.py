@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, computed_field
 
 from stepjudge.contract.errors import Failure, Owner
+from stepjudge.contract.limits import Limits
 from stepjudge.contract.profile import Communication, LedgerRow, Profile
 from stepjudge.contract.text import plain
 from stepjudge.protocol.messages import Mode
@@ -81,6 +82,8 @@ class Diagnostics(BaseModel):
     """Those that a token goes through, from which the MFU is counted."""
     reference_cached: bool | None = None
     calibrated: bool = False
+    limits: dict[int, Limits] | None = None
+    """A season's, by `dp_size`, if this run was to measure them."""
     checks: list[Check] = Field(default_factory=list)
     phases: dict[str, float] = Field(default_factory=dict)
     """Seconds. `steps` and `handover` are the timed section."""

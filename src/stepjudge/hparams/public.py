@@ -18,7 +18,8 @@ _LIMITS = ("memory_limit", "shm_size", "scratch_size", "output_limit", "process_
 _PUBLIC = (
     *("device", "dtype", "link", "gradient_checkpointing", "eval_steps", "eval_timeout"),
     *("ready_timeout", "benchmark_model_", "benchmark_tokenizer_", "benchmark_data"),
-    *("benchmark_sequence_length", "benchmark_batch_size", "reference.micro_batch_tokens"),
+    *("benchmark_sequence_length", "benchmark_batch_size", "benchmark_relabel_rows"),
+    "reference.micro_batch_tokens",
     *("optimizer.", "verification.", "mfu.", "static_check."),
     *(f"docker.{key}" for key in ("num_gpus", "share_gpu", *_LIMITS)),
     *("evaluation_runs", "min_success_rate", "block_time", "min_blocks_between_commits"),
@@ -85,7 +86,7 @@ def _without_places(config: Any) -> Any:
 
 def _require_trusted(key: str, name: str | None, origin: str) -> None:
     """To look like a hub name is not enough: a repository's own files can name local paths."""
-    if name is None or name in (getattr(load_hparams(own), key) for own in ("cpu", "production")):
+    if name is None or name in (getattr(load_hparams(own), key) for own in ("cpu", "hparams")):
         return
     if name == PRIVATE:
         raise ErrorCode.invalid_hparams(

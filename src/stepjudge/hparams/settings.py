@@ -217,8 +217,12 @@ class Hparams(Settings):
     """A causal LM on the Hugging Face hub, or a folder with its `config.json`."""
     benchmark_model_config: dict[str, Any] | None = None
     """The contents of a `config.json`. With a model name too, these keys override that model's."""
-    benchmark_model_init: Literal["random", "pretrained"] = "random"
-    """`random`, from the seed, or `pretrained`, from the model's safetensors files."""
+    benchmark_model_init: Literal["random", "plain", "pretrained"] = "random"
+    """`random` is conditioned, `plain` is transformers' own, and `pretrained` is from its files."""
+    benchmark_relabel_rows: bool = Field(
+        default_factory=lambda given: given.get("benchmark_model_init") == "random"
+    )
+    """Whether each row's tokens are renamed at random. By default only with `random` weights."""
     benchmark_tokenizer_name: Name | None = None
     """A name under `tokenizers/`, a folder or a hub name. Without one, the model's own."""
     benchmark_dataset_name: Name

@@ -9,11 +9,13 @@ from functools import partial
 from stepjudge import paths
 from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.contract.job import Job
+from stepjudge.contract.limits import Limits
 from stepjudge.contract.source import Source
 from stepjudge.contract.verdict import Diagnostics, Verdict
 from stepjudge.hparams.settings import Hparams
 from stepjudge.judge import score
 from stepjudge.judge.audit.outcome import outcome_of
+from stepjudge.judge.benchmark_limits import benchmark_limits, season_limits
 from stepjudge.judge.buffers import Buffer
 from stepjudge.judge.compile_cache import compile_cache
 from stepjudge.judge.explain.explanation import explain
@@ -31,9 +33,9 @@ from stepjudge.judge.traffic import metered
 from stepjudge.judge.verify import checks, limits
 from stepjudge.judge.verify.causes import Evidence
 from stepjudge.judge.verify.diagnosis import is_accounted_for, reject_failed
-from stepjudge.judge.verify.measure import measure
+from stepjudge.judge.verify.measure import changed_share, measure
 from stepjudge.judge.verify.reader import Result, assemble, read_result
-from stepjudge.judge.verify.reference import REFERENCE, Trainer, TrustedRuns, seems_cached
+from stepjudge.judge.verify.reference import Trainer, TrustedRuns, seems_cached
 from stepjudge.static_check.check import notices_for, static_check
 from stepjudge.static_check.strategy import Strategy
 
@@ -126,10 +128,10 @@ def _evaluate(
             notes.checks.append(checks.check_tokens(plan.total_tokens, hparams.replica_tokens))
             notes.checks.append(checks.check_finite(result))
             reject_failed(notes.checks)
-        evidence = _compare(result, trusted, notes, phase, journals)
+        evidence = _compare(job, result, trusted, notes, phase, journals)
         if job.mode == "audit":
             with phase("audit"):
-                _audit(sealed, plan, trusted, notes)
+                _audit(sealed, plan, trusted, evidence.limits, notes)
         reject_failed(notes.checks, evidence)
     if job.mode != "rehearse":
         score.score(verdict, benchmark, hello.layout, strategy.dp_size)
@@ -157,32 +159,57 @@ def _record(timing: Timing, verdict: Verdict) -> None:
 
 
 def _compare(
-    result: Result, trusted: TrustedRuns, notes: Diagnostics, phase: Phases, journals: Journals
+    job: Job,
+    result: Result,
+    trusted: TrustedRuns,
+    notes: Diagnostics,
+    phase: Phases,
+    journals: Journals,
 ) -> Evidence:
-    sample, layout, dtype = trusted.sample, trusted.sample.layout, trusted.hparams.dtype
+    sample, layout, hparams = trusted.sample, trusted.sample.layout, job.hparams
+    # Before the reference, so that an audit never holds two seeds' runs in memory.
+    allowed = _limits_ahead(job, trusted, notes, phase)
     with phase("reference"):
         reference = trusted.reference
-        notes.reference_cached = REFERENCE not in trusted.computed
+        notes.reference_cached = trusted.reference_cached
     with phase("checks"):
-        errors = measure(result, reference, sample, trusted.hparams)
-        allowed = limits.floors(reference, layout, dtype)
-    if not all(check.passed for check in checks.check_training(errors, allowed, layout)):
+        errors = measure(result, reference, sample, hparams)
+        floors = limits.floors(float(reference.losses.mean()), layout, hparams.dtype)
+        possible = changed_share(reference.weights[-1], reference.weights[0], sample)
+    if not allowed and not all(c.passed for c in checks.check_training(errors, floors, layout)):
         with phase("calibration"):
-            allowed = limits.calibrated(allowed, trusted.noise, layout)
-            notes.calibrated = True
+            allowed = benchmark_limits(trusted, audit=False)
+    notes.calibrated, allowed = allowed is not None, allowed or floors
     notes.checks += checks.check_training(errors, allowed, layout)
-    notes.checks += checks.check_crusades(
-        result, errors, reference, sample, trusted.hparams.verification
-    )
+    limits.require_change(possible, hparams.verification)
+    notes.checks += checks.check_crusades(errors, hparams.verification)
     strategy = Strategy(**notes.strategy)
-    return Evidence(result, reference, sample, errors, allowed, trusted.hparams, strategy, journals)
+    return Evidence(result, reference, sample, errors, allowed, hparams, strategy, journals)
 
 
-def _audit(sealed: list[int], plan: Plan, trusted: TrustedRuns, notes: Diagnostics) -> None:
+def _limits_ahead(
+    job: Job, trusted: TrustedRuns, notes: Diagnostics, phase: Phases
+) -> Limits | None:
+    """None where the floors may do, since a file that meets them meets any limits."""
+    if isinstance(job.limits, dict):
+        return job.limits[trusted.replicas]
+    if job.limits is None and job.mode != "audit":
+        return None
+    with phase("calibration"):
+        if job.limits is None:
+            return benchmark_limits(trusted, audit=True)
+        notes.limits = season_limits(trusted)
+        return notes.limits[trusted.replicas]
+
+
+def _audit(
+    sealed: list[int], plan: Plan, trusted: TrustedRuns, allowed: Limits, notes: Diagnostics
+) -> None:
     layout, hparams = trusted.sample.layout, trusted.hparams
     with Buffer() as weights:
         assemble(sealed, plan, layout, hparams.dtype, weights)
-        outcome = outcome_of(trusted.replay([weights]), 1, layout, hparams.benchmark_batch_size)
+        tally = trusted.replay([weights])
+    outcome = outcome_of(tally, 0, layout, allowed, hparams.benchmark_batch_size)
     others, notes.audit = notes.checks, outcome.audit
     notes.checks = [*others, outcome.check]
     outcome.reject(others)

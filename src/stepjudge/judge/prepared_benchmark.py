@@ -13,8 +13,14 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from stepjudge import paths
-from stepjudge.benchmark.assets import Assets, prepare_assets, uses_own_tokenizer
-from stepjudge.benchmark.corpus import draw_batches
+from stepjudge.benchmark.assets import (
+    Assets,
+    given_vocab_size,
+    prepare_assets,
+    uses_own_tokenizer,
+    vocabulary_notices,
+)
+from stepjudge.benchmark.corpus import draw_batches, relabel
 from stepjudge.benchmark.corpus_files import corpus_files
 from stepjudge.contract.job import derive_seed
 from stepjudge.hparams.link import Link
@@ -54,7 +60,10 @@ class PreparedBenchmark:
     @classmethod
     def of(cls, hparams: Hparams, sandbox: str, notify: Callable[[str], None]) -> Self:
         home, chosen = paths.home(), choose_sandbox(sandbox, hparams.device, notify)
-        return cls(hparams, home, prepare_assets(hparams, home), chosen)
+        assets = prepare_assets(hparams, home)
+        for notice in vocabulary_notices(hparams, assets):
+            notify(notice)
+        return cls(hparams, home, assets, chosen)
 
     @property
     def task(self) -> Task:
@@ -63,7 +72,10 @@ class PreparedBenchmark:
     def batches(self, seed: str, replicas: int) -> NDArray[np.int64]:
         steps, batch_size = self.hparams.eval_steps, self.hparams.benchmark_batch_size
         rows = self.assets.rows()
-        return draw_batches(rows, derive_seed(seed, "batches"), replicas, steps, batch_size)
+        batches = draw_batches(rows, derive_seed(seed, "batches"), replicas, steps, batch_size)
+        if self.hparams.benchmark_relabel_rows:
+            relabel(batches, derive_seed(seed, "labels"), self.task.tokenizer_size)
+        return batches
 
     def start_ahead(self, *links: Link) -> None:
         """Have a spare on each of these links, for `launch` to take."""
@@ -138,7 +150,7 @@ def task_of(hparams: Hparams, assets: Assets) -> Task:
         share_gpu=hparams.docker.share_gpu,
         dtype=hparams.dtype,
         pretrained=hparams.benchmark_model_init == "pretrained",
-        tokenizer_size=assets.manifest.tokenizer_size,
+        tokenizer_size=max(assets.manifest.tokenizer_size, given_vocab_size(hparams) or 0),
         own_tokenizer=uses_own_tokenizer(hparams),
         gradient_checkpointing=hparams.gradient_checkpointing,
         batch_size=hparams.benchmark_batch_size,
@@ -146,4 +158,6 @@ def task_of(hparams: Hparams, assets: Assets) -> Task:
         steps=hparams.eval_steps,
         optimizer=hparams.optimizer.model_dump(),
         micro_batch_tokens=hparams.reference.micro_batch_tokens,
+        conditioned=hparams.benchmark_model_init == "random",
+        relabelled=hparams.benchmark_relabel_rows,
     )

@@ -57,7 +57,8 @@ def _measure_peak(session: Session) -> tuple[float, bool]:
 
 
 def season(benchmark: PreparedBenchmark, link: Link, hello: Hello, peak: float) -> str:
-    task = benchmark.task.model_dump_json(exclude={"micro_batch_tokens"})
+    unused = (key for key in ("conditioned", "relabelled") if not getattr(benchmark.task, key))
+    task = benchmark.task.model_dump_json(exclude={"micro_batch_tokens", *unused})
     fingerprint = benchmark.assets.manifest.fingerprint
     facts = (RULES_VERSION, task, fingerprint, str(link), hello.hardware, peak)
     active = hello.layout.active_parameters

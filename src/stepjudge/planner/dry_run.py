@@ -96,7 +96,7 @@ class DryRuns:
     def _start(self) -> Session:
         home, stack = paths.home(), self._stack
         stack.enter_context(alone(home, self._notify))
-        here = self.hparams.model_copy(update={"device": "cpu", "benchmark_model_init": "random"})
+        here = self.hparams.model_copy(update={"device": "cpu", "benchmark_model_init": "plain"})
         benchmark = PreparedBenchmark(here, home, model_shapes(here, home), self._sandbox)
         session, hello = stack.enter_context(benchmark.launch(self._link()))
         if self._machine is None:

@@ -81,9 +81,9 @@ def cpu(session: Session, name: str, hparams: Hparams, tflops: float) -> Machine
 
 
 def gpu(hparams: Hparams, name: str | None) -> Machine:
-    """Without a name, it is the first card that has the benchmark's peak."""
+    """Without a name, it is the first card that fits the benchmark's peak, if that names one."""
     peak = hparams.mfu.gpu_peak_tflops
-    name = name or next((name for name, card in CARDS.items() if card.tflops == peak), None)
+    name = name or next((n for n, card in CARDS.items() if peak in (None, card.tflops)), None)
     if (card := CARDS.get(name := (name or "").upper())) is None:
         raise ErrorCode.invalid_option(f"Name the card with --gpu: one of {', '.join(CARDS)}.")
     memory = round(_USABLE_MEMORY * card.memory * 2**30)

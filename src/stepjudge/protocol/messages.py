@@ -42,6 +42,23 @@ class Weight(Message):
         return prod(self.shape)
 
 
+class Enlarged(Message):
+    """The standard deviations of a matrix's own elements, and of those that replace half of them."""
+
+    small: float
+    large: float
+
+
+class Scales(Message):
+    """How conditioning changes a family's random weights. Weights go by their own names."""
+
+    gains: dict[str, float] = {}
+    """The factors for norms."""
+    enlarged: dict[str, Enlarged] = {}
+    tied_gain: str | None = None
+    """The last norm, where the head is the embedding."""
+
+
 class Layout(Message):
     """The model as the judge knows it, read before any submission is in the sandbox."""
 
@@ -55,6 +72,7 @@ class Layout(Message):
     """Those that it reaches, but that are only indexed and never multiplied."""
     attention_width: int = 0
     """Heads × the mean of their key size and value size, summed over softmax attention layers."""
+    scales: Scales = Scales()
 
     @property
     def active_parameters(self) -> int:
@@ -140,6 +158,7 @@ class Task(Message):
     dtype: Dtype
     pretrained: bool
     tokenizer_size: int
+    """Or the vocabulary that the hparams give, if that is larger."""
     own_tokenizer: bool
     gradient_checkpointing: bool
     batch_size: int
@@ -148,6 +167,8 @@ class Task(Message):
     optimizer: dict[str, Any]
     micro_batch_tokens: int
     share_gpu: bool = False
+    conditioned: bool = False
+    relabelled: bool = False
 
     @property
     def wide_matmuls(self) -> bool:

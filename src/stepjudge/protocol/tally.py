@@ -23,12 +23,14 @@ class Tally:
     """[runs, steps, weights]: how many of those each run ends with at another value."""
     unseen: Floats
     """[weights]: 1 for a weight that the model multiplies by in a way that the audit can't see."""
+    strayed: Floats
+    """[weights]: not 0 for a weight that the replay didn't leave where the reference did."""
 
     @staticmethod
     def shapes(task: Task, layout: Layout, replicas: int, runs: int) -> list[tuple[int, ...]]:
         tokens = task.steps, replicas * task.batch_size, task.sequence_length - 1
         weights = task.steps, len(layout.weights)
-        return [(runs, *tokens), tokens, weights, (runs, *weights), weights[1:]]
+        return [(runs, *tokens), tokens, weights, (runs, *weights), weights[1:], weights[1:]]
 
     @staticmethod
     def size(shapes: list[tuple[int, ...]]) -> int:

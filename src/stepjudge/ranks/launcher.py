@@ -15,7 +15,7 @@ from typing import NoReturn
 import torch
 import transformers
 
-from stepjudge.benchmark import hollow, probe, work
+from stepjudge.benchmark import conditioning, hollow, probe, work
 from stepjudge.benchmark import model as benchmark_model
 from stepjudge.benchmark.model import default_attention, describe_shapes
 from stepjudge.protocol import channel
@@ -83,7 +83,7 @@ def _layout(command: Launch, model: Path, software: str) -> Layout | Crash:
 def _software(task: Task) -> str:
     """Whatever a cached reference or trial depends on, this package's own code included."""
     code = hashlib.sha256()
-    trial = (benchmark_model, hollow, probe, work)
+    trial = (benchmark_model, conditioning, hollow, probe, work)
     trusted = (gradients, optimizers, routing, shards, trainer, variations)
     for module in (*trial, bfloat16, *trusted):
         code.update(inspect.getsource(module).encode())

@@ -1,13 +1,19 @@
 """One rank: it carries out the judge's commands until the judge hangs up."""
 
+import gc
 import os
 import socket
 from contextlib import suppress
+from dataclasses import replace
 from typing import NoReturn
 
+import torch
+import torch.distributed as dist
+
+from stepjudge.benchmark.model import measure_scales
 from stepjudge.protocol import channel, messages
 from stepjudge.ranks import compiled_kernels, world
-from stepjudge.ranks.crash import describe_crash
+from stepjudge.ranks.crash import describe_crash, unusable_model
 from stepjudge.ranks.dry_run.runner import DryRunner
 from stepjudge.ranks.runner import Runner
 from stepjudge.ranks.trusted import replay, trainer
@@ -17,6 +23,7 @@ def serve(setup: world.Setup, rank: int, judge: socket.socket) -> NoReturn:
     runner = None
     try:
         device = world.join_world(setup, rank)
+        setup = _with_scales(setup, device)
         runner = Runner(setup, device)
         hardware = world.hardware(device)
         reply: messages.Reply = messages.Hello(
@@ -38,6 +45,20 @@ def serve(setup: world.Setup, rank: int, judge: socket.socket) -> NoReturn:
                 pass
     finally:
         os._exit(1)
+
+
+def _with_scales(setup: world.Setup, device: torch.device) -> world.Setup:
+    """Rank 0 finds them on its device, at the first start. The judge keeps them with the trial."""
+    if not setup.task.conditioned or setup.layout.scales.enlarged:
+        return setup
+    found: list[messages.Scales | None] = [None]
+    if dist.get_rank() == 0:
+        with unusable_model():
+            found = [measure_scales(setup.task, setup.model_folder, device)]
+        gc.collect()
+        torch.cuda.empty_cache()
+    dist.broadcast_object_list(found, 0, device=device)
+    return replace(setup, layout=setup.layout.model_copy(update={"scales": found[0]}))
 
 
 def _obey(command: messages.Command, files: list[int], runner: Runner) -> messages.Reply:

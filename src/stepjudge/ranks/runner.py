@@ -67,7 +67,8 @@ class Runner:
                 torch.cuda.empty_cache()
                 torch.cuda.reset_peak_memory_stats(self.device)
         task, folder = self.setup.task, self.setup.model_folder
-        build = partial(build_model, task, folder, self.device, command.seed, decoy=command.decoy)
+        arguments = task, folder, self.device, command.seed, self.setup.layout.scales
+        build = partial(build_model, *arguments, decoy=command.decoy)
         model = self._pristine.run(build) if self._pristine else build()
         self._models.append(model)
         if command.decoy:

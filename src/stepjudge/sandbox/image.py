@@ -20,8 +20,8 @@ _UPLOAD_SECONDS = 1800
 _SILENT_SECONDS = 6 * 3600  # flash-attn compiles for hours, and says little.
 # What ranks import, and no more: a change to any of it makes an image stale.
 _PACKAGES = ("parallel", "protocol", "ranks")
-_MODULES = """__init__ benchmark/__init__ benchmark/hollow benchmark/model benchmark/probe
-benchmark/torch_internals benchmark/work contract/__init__ contract/text
+_MODULES = """__init__ benchmark/__init__ benchmark/conditioning benchmark/hollow benchmark/model
+benchmark/probe benchmark/torch_internals benchmark/work contract/__init__ contract/text
 sandbox/__init__ sandbox/node sandbox/seccomp"""
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from stepjudge.contract.errors import ErrorCode
-from stepjudge.contract.job import REPLAY_TIMEOUTS, Job
+from stepjudge.contract.job import CALIBRATION_TIMEOUTS, REPLAY_TIMEOUTS, SEASON_SEEDS, Job
 from stepjudge.contract.verdict import Verdict
 from stepjudge.contract.views import Health
 from stepjudge.hparams.file import parse_hparams, unused_keys
@@ -35,15 +35,17 @@ class Order(BaseModel):
 
     @property
     def allowed_seconds(self) -> float:
-        """The file's run, the reference and the calibration run each have an eval_timeout.
+        """The file's run and the reference each have an eval_timeout.
 
-        An audit adds the control run, which has two, and the replay.
+        Limits that aren't given take a reference, a calibration run and a replay for each seed.
         An explanation adds three traced runs, and then compares them.
         """
-        runs = {"audit": 5 + REPLAY_TIMEOUTS, "explain": 8}.get(self.job.mode, 3)
-        return (
-            runs * self.job.hparams.eval_timeout + self.job.hparams.ready_timeout + _SPARE_SECONDS
-        )
+        job, hparams = self.job, self.job.hparams
+        replay = REPLAY_TIMEOUTS * (job.mode == "audit")
+        seeds = SEASON_SEEDS * hparams.ranks if job.limits == "measure" else int(not job.limits)
+        runs = 2 + replay + seeds * (1 + CALIBRATION_TIMEOUTS + replay)
+        runs += 5 * (job.mode == "explain")
+        return runs * hparams.eval_timeout + hparams.ready_timeout + _SPARE_SECONDS
 
     @classmethod
     def parse(cls, text: str | bytes) -> Self:

@@ -3,9 +3,8 @@
 import re
 from dataclasses import dataclass
 
-import numpy as np
-
 from stepjudge.contract.errors import ErrorCode
+from stepjudge.contract.limits import Limits
 from stepjudge.contract.verdict import Audit, Check
 from stepjudge.judge.audit.findings import Finding, findings_of, numbered
 from stepjudge.judge.audit.views import views_of
@@ -26,10 +25,9 @@ class Outcome:
             raise ErrorCode.work_missing(" ".join([*self.audit.findings, figure]))
 
 
-def outcome_of(tally: Tally, run: int, layout: Layout, batch_size: int) -> Outcome:
-    if not all(np.isfinite(part).all() for part in (tally.overlaps[0], tally.responses)):
-        raise ErrorCode.reference_failed("The audit's own figures are not finite.")
-    views = views_of(tally, run, layout)
+def outcome_of(tally: Tally, run: int, layout: Layout, limits: Limits, batch_size: int) -> Outcome:
+    assert limits.audit
+    views = views_of(tally, run, layout, limits.audit)
     shares = views.by_step
     findings = findings_of(views, batch_size) if shares.max() > 1 else []
     steps = findings[0].steps if findings else [int(shares.argmax())]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepjudge.judge.verify.limits import MARGIN
+from stepjudge.contract.limits import AuditLimits
 from stepjudge.judge.verify.measure import Doubles
 from stepjudge.protocol.messages import Layout
 from stepjudge.protocol.tally import Tally
@@ -17,10 +17,7 @@ from stepjudge.protocol.tally import Tally
 LEAST_LACK = 0.3
 STANDARD_ERRORS = 12
 """So many, because tokens aren't independent, and the noise has heavy tails."""
-SPREAD_ALLOWANCE = 0.03
-FLIP_ALLOWANCE = 0.02
-"""Beyond the control run's rounding, for gradients that cross the link in fp8 or int8."""
-_LEAST_WITNESSES = 200
+LEAST_WITNESSES = 200
 _STRETCH = 4
 _TINY = 1e-30
 
@@ -62,32 +59,51 @@ class Views:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def views_of(tally: Tally, run: int, layout: Layout) -> Views:
-    """Run 0 is the control run, which sets the limits."""
-    responses = np.maximum(tally.responses.astype(np.float64), _TINY)
-    honest, lacks = tally.overlaps[0] / responses, tally.overlaps[run] / responses
-    noise = np.sqrt((honest**2 * responses).mean(axis=(1, 2)))
-    allowed = MARGIN * spread_of(honest, responses) + SPREAD_ALLOWANCE
-    owners = [layer_of(weight.name) for weight in layout.weights]
-    names = list(dict.fromkeys(owners))
-    members = np.array([[*(owner == name for name in names), True] for owner in owners], np.float64)
+def views_of(tally: Tally, run: int, layout: Layout, limits: AuditLimits) -> Views:
+    lacks, responses = lacks_of(tally, run)
+    flipped, witnesses = witnesses_of(tally, run, layout)
+    # Counts are rough, so the run gets two standard errors off.
+    flips = np.maximum(flipped - 2 * np.sqrt(flipped), 0) / np.maximum(witnesses, 1)
+    noise = np.array(limits.noise)
     return Views(
         lacks,
         responses,
         mean_lack(lacks, responses, noise, over=2),
         mean_lack(lacks, responses, noise, over=1),
         mean_lack(_stretches(lacks), _stretches(responses), noise, over=1),
-        View(spread_of(lacks, responses), allowed),
-        _flips(tally.flipped[run] @ members, tally.flipped[0] @ members, tally.witnesses @ members),
-        names,
+        View(spread_of(lacks, responses), np.array(limits.spread)[:, None]),
+        View(flips * (witnesses >= LEAST_WITNESSES), np.array(limits.layers)),
+        layers_of(layout),
     )
 
 
+def lacks_of(tally: Tally, run: int) -> tuple[Doubles, Doubles]:
+    """With the responses."""
+    responses = np.maximum(tally.responses.astype(np.float64), _TINY)
+    return tally.overlaps[run] / responses, responses
+
+
+def witnesses_of(tally: Tally, run: int, layout: Layout) -> tuple[Doubles, Doubles]:
+    """Those that flipped, and all. Both are by step: in each layer, then in the whole model."""
+    owners, names = [layer_of(weight.name) for weight in layout.weights], layers_of(layout)
+    members = np.array([[*(owner == name for name in names), True] for owner in owners], np.float64)
+    flipped, witnesses = tally.flipped[run] @ members, tally.witnesses @ members
+    flipped[0] = 0  # AdamW's first step is a sign, so its few witnesses have no gradient.
+    return flipped, witnesses
+
+
 def mean_lack(lacks: Doubles, responses: Doubles, noise: Doubles, over: int) -> View:
-    """`noise` is each step's standard error for a response of 1. A larger gradient shows better."""
     total = responses.sum(over)
-    limits = np.maximum(LEAST_LACK, STANDARD_ERRORS * noise[:, None] / np.sqrt(total))
-    return View((lacks * responses).sum(over) / total, limits)
+    return View((lacks * responses).sum(over) / total, lack_limits(noise, total))
+
+
+def lack_limits(noise: Doubles, responses: Doubles) -> Doubles:
+    """`noise` is each step's standard error for a response of 1. A larger gradient shows better."""
+    return np.maximum(LEAST_LACK, STANDARD_ERRORS * noise[:, None] / np.sqrt(responses))
+
+
+def layers_of(layout: Layout) -> list[str]:
+    return list(dict.fromkeys(layer_of(weight.name) for weight in layout.weights))
 
 
 def layer_of(name: str) -> str:
@@ -106,14 +122,3 @@ def _stretches(tokens: Doubles) -> Doubles:
 def spread_of(lacks: Doubles, responses: Doubles) -> Doubles:
     spread: Doubles = np.sqrt(np.average(lacks**2, axis=(1, 2), weights=responses))
     return spread[:, None]
-
-
-def _flips(flipped: Doubles, honest: Doubles, witnesses: Doubles) -> View:
-    counted = witnesses >= _LEAST_WITNESSES
-    counted[0] = False  # AdamW's first step is a sign, so its few witnesses have no gradient.
-    witnesses = np.maximum(witnesses, 1)
-    rates = honest / witnesses
-    # Counts are rough, so the run gets two standard errors off, and a layer gets the model's limit
-    # if that is higher.
-    values = np.maximum(flipped - 2 * np.sqrt(flipped), 0) / witnesses
-    return View(values * counted, MARGIN * np.maximum(rates, rates[:, -1:]) + FLIP_ALLOWANCE)

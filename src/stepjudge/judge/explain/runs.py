@@ -9,12 +9,14 @@ from stepjudge.judge.journal.reading import Journals
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.session import Session
 from stepjudge.judge.submission_run import SubmissionRun
-from stepjudge.judge.verify.reference import CONTROL, REFERENCE, Trainer, TrustedRuns
+from stepjudge.judge.verify.reference import CALIBRATION, REFERENCE, Trainer, TrustedRuns
 from stepjudge.protocol.messages import Done, InstallHooks, Layout, Trace
 from stepjudge.protocol.trace import SKETCH
 from stepjudge.sandbox.choose import choose_link
 from stepjudge.static_check.strategy import Strategy
 
+CONTROL = CALIBRATION.model_copy(update={"micro_batch_rows": None})
+"""An honest run whose trace shows what rounding does to each module."""
 _MOST_BYTES = 1 << 30
 """Of one rank's trace. Only what is written takes memory."""
 _SPARE_BYTES = 1 << 25

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stepjudge.contract.limits import Limits
 from stepjudge.hparams.settings import Hparams, Optimizer
 from stepjudge.judge.journal.ledger import narrow_dtype
 from stepjudge.judge.journal.reading import Journals
-from stepjudge.judge.verify.limits import Limits
 from stepjudge.judge.verify.measure import Doubles, Errors, legal_losses
 from stepjudge.judge.verify.optimizer_fit import EPS, Fit, Simulation
 from stepjudge.judge.verify.reader import Result

@@ -1,18 +1,15 @@
 """The checks, each a value beside its limit."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from stepjudge.contract.errors import ErrorCode
+from stepjudge.contract.limits import Limits
 from stepjudge.contract.verdict import Check
 from stepjudge.hparams.settings import Mfu, Verification
-from stepjudge.judge.verify.limits import Limits
-from stepjudge.judge.verify.measure import Doubles, Errors, model_norm
+from stepjudge.judge.verify.measure import Doubles, Errors
 from stepjudge.judge.verify.reader import Result
-from stepjudge.judge.verify.sample import Sample
 from stepjudge.protocol.messages import Layout
-from stepjudge.protocol.trajectory import Floats, Trajectory
-
-_CHANGED = 1e-6
 
 
 def check_tokens(reported: int, expected: int) -> Check:
@@ -43,27 +40,17 @@ def check_training(errors: Errors, limits: Limits, layout: Layout) -> list[Check
     ]
 
 
-def check_crusades(
-    result: Result, errors: Errors, reference: Trajectory, sample: Sample, named: Verification
-) -> list[Check]:
+def check_crusades(errors: Errors, named: Verification) -> list[Check]:
     """Crusades' thresholds, where the hparams name them."""
-    initial, final = reference.weights[0], reference.weights[-1]
     checks = []
     if (limit := named.max_loss_difference) is not None:
         checks.append(Check(name="loss_difference", value=errors.loss, limit=limit))
     if (limit := named.min_params_changed_ratio) is not None:
-        if (possible := _changed_share(final, initial, sample)) < limit:
-            raise ErrorCode.unjudgeable_benchmark(
-                f"verification.min_params_changed_ratio is {limit}, but the reference itself "
-                f"changes only {possible:.3f} of the weights. Lower it."
-            )
-        share = _changed_share(result.weights, initial, sample)
-        checks.append(Check(name="params_changed", value=share, limit=limit, at_least=True))
-    if (limit := named.weight_relative_error_max) is not None:
-        error = model_norm(result.weights.astype(np.float64) - final, sample) / model_norm(
-            final, sample
+        checks.append(
+            Check(name="params_changed", value=errors.changed, limit=limit, at_least=True)
         )
-        checks.append(Check(name="weight_error", value=error, limit=limit))
+    if (limit := named.weight_relative_error_max) is not None:
+        checks.append(Check(name="weight_error", value=errors.weight_error, limit=limit))
     return checks
 
 
@@ -76,13 +63,7 @@ def check_mfu(mfu: float, named: Mfu) -> list[Check]:
     return checks
 
 
-def _worst_tensor(name: str, values: Doubles, limits: Doubles, layout: Layout) -> Check:
-    worst = int((values / limits).argmax())
+def _worst_tensor(name: str, values: Doubles, limits: Sequence[float], layout: Layout) -> Check:
+    worst = int(np.divide(values, limits).argmax())
     subject = layout.weights[worst].name if values[worst] else None
     return Check(name=name, value=values[worst], limit=limits[worst], subject=subject)
-
-
-def _changed_share(final: Floats, initial: Floats, sample: Sample) -> float:
-    changed = np.abs(final - initial) > _CHANGED
-    counts = [np.count_nonzero(changed[span]) for span in sample.spans[:-1]]
-    return float(counts @ sample.stands_for) / sample.layout.parameters

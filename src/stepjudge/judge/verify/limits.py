@@ -1,13 +1,14 @@
-"""Tolerances: a floor for each dtype, or three times the noise of honest rounding."""
+"""The quick checks' limits: a floor for each dtype, or three times the noise of honest rounding."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 from pydantic import BaseModel
 
 from stepjudge.contract.errors import ErrorCode, Failure
-from stepjudge.hparams.settings import Hparams
+from stepjudge.contract.limits import Limits
+from stepjudge.hparams.settings import Hparams, Verification
 from stepjudge.judge.verify.measure import Doubles, legal_losses, measure, relative_error
 from stepjudge.judge.verify.reader import Result
 from stepjudge.judge.verify.sample import Sample
@@ -16,33 +17,30 @@ from stepjudge.protocol.trajectory import Trajectory
 
 MARGIN = 3
 CEILINGS = {"update": 0.4, "steps": 0.3}
+_CHANGED_ROOM = 0.01
+CALMER = "Lower the learning rate, or use fewer steps, a larger model or float32."
 
 
 class Noise(BaseModel):
-    """How far the calibration run is from the reference."""
+    """How far one seed's calibration run is from its reference."""
 
     update: float
     steps: float
     tensors: list[float]
     logits: float
     loss: float
+    weight_error: float
+    changed: float
+    """Not a distance: the share of the weights that moved."""
+    reference_loss: float
 
 
-@dataclass(frozen=True)
-class Limits:
-    update: float
-    steps: float
-    tensors: Doubles
-    logits: float
-    loss: float
-
-
-def floors(reference: Trajectory, layout: Layout, dtype: Dtype) -> Limits:
-    each = np.ones(len(layout.weights))
+def floors(loss: float, layout: Layout, dtype: Dtype) -> Limits:
+    """`loss` is a reference's."""
+    count = len(layout.weights)
     if dtype == "float32":
-        return Limits(update=3e-4, steps=3e-4, tensors=1e-3 * each, logits=1e-4, loss=1e-4)
-    loss = 0.01 * float(reference.losses.mean())
-    return Limits(update=0.10, steps=0.03, tensors=0.2 * each, logits=0.03, loss=loss)
+        return Limits(update=3e-4, steps=3e-4, tensors=[1e-3] * count, logits=1e-4, loss=1e-4)
+    return Limits(update=0.10, steps=0.03, tensors=[0.2] * count, logits=0.03, loss=0.01 * loss)
 
 
 def measure_noise(
@@ -60,35 +58,62 @@ def measure_noise(
         tensors=np.maximum(errors.tensors, least).tolist(),
         logits=max(map(relative_error, run.logits, reference.logits)),
         loss=float(np.abs(legal_losses(run) - legal_losses(reference)).max()),
+        weight_error=errors.weight_error,
+        changed=errors.changed,
+        reference_loss=float(reference.losses.mean()),
     )
 
 
-def calibrated(floor: Limits, noise: Noise, layout: Layout) -> Limits:
-    limits = Limits(
-        update=max(floor.update, MARGIN * noise.update),
-        steps=max(floor.steps, MARGIN * noise.steps),
-        tensors=np.maximum(floor.tensors, MARGIN * _by_role(noise.tensors, layout)),
-        logits=max(floor.logits, MARGIN * noise.logits),
-        loss=max(floor.loss, MARGIN * noise.loss),
-    )
+def calibrated(noises: Sequence[Noise], layout: Layout, dtype: Dtype) -> Limits:
+    """From the noisiest of some seeds."""
+    floor = floors(max(noise.reference_loss for noise in noises), layout, dtype)
+    scalars = {
+        name: max(getattr(floor, name), *(MARGIN * getattr(noise, name) for noise in noises))
+        for name in ("update", "steps", "logits", "loss")
+    }
     for name, ceiling in CEILINGS.items():
-        if (limit := getattr(limits, name)) > ceiling:
-            raise _unjudgeable(
+        if (limit := scalars[name]) > ceiling:
+            raise unjudgeable(
                 f"Honest runs differ so much that the {name} check would need a limit of "
-                f"{limit:.2g}, and above {ceiling} it can't tell them from cheats. Lower the "
-                "learning rate, or use fewer steps, a larger model or float32."
+                f"{limit:.2g}, and above {ceiling} it can't tell them from cheats. {CALMER}"
             )
-    return limits
+    tensors = _by_role(np.max([noise.tensors for noise in noises], axis=0), layout)
+    return Limits(**scalars, tensors=np.maximum(floor.tensors, MARGIN * tensors).tolist())
+
+
+def require_room(noise: Noise, named: Verification) -> None:
+    """Crusades' thresholds must leave an honest file room on every seed."""
+    for key, needed in (
+        ("max_loss_difference", MARGIN * noise.loss),
+        ("weight_relative_error_max", MARGIN * noise.weight_error),
+    ):
+        if (limit := getattr(named, key)) is not None and limit < needed:
+            raise unjudgeable(
+                f"verification.{key} is {limit}, and honest files need {needed:.2g}. Raise it."
+            )
+    require_change(noise.changed - _CHANGED_ROOM, named)
+
+
+def require_change(possible: float, named: Verification) -> None:
+    if (limit := named.min_params_changed_ratio) is not None and possible < limit:
+        raise unjudgeable(
+            f"verification.min_params_changed_ratio is {limit}, but the reference itself is sure "
+            f"to change only {possible:.3f} of the weights. Lower it."
+        )
 
 
 def require_sane(run: Trajectory, name: str) -> None:
     if not all(np.isfinite(part).all() for part in (run.weights[-1], run.logits, run.losses)):
-        raise _unjudgeable(f"The {name} diverged. Lower the learning rate.")
+        raise unjudgeable(f"The {name} diverged. Lower the learning rate.")
     if np.array_equal(run.weights[0], run.weights[-1]):
-        raise _unjudgeable(f"The {name}'s weights never moved. Raise the learning rate.")
+        raise unjudgeable(f"The {name}'s weights never moved. Raise the learning rate.")
 
 
-def _by_role(noise: list[float], layout: Layout) -> Doubles:
+def unjudgeable(message: str) -> Failure:
+    return ErrorCode.unjudgeable_benchmark(f"This benchmark can't be judged. {message}")
+
+
+def _by_role(noise: Doubles, layout: Layout) -> Doubles:
     """A small tensor's noise is too rough a figure alone, so each takes its peers' worst.
 
     Its peers are the same tensor in the other layers.
@@ -98,7 +123,3 @@ def _by_role(noise: list[float], layout: Layout) -> Doubles:
     for role, value in zip(roles, noise, strict=True):
         worst[role] = max(worst.get(role, 0), value)
     return np.array([worst[role] for role in roles])
-
-
-def _unjudgeable(message: str) -> Failure:
-    return ErrorCode.unjudgeable_benchmark(f"This benchmark can't be judged. {message}")

@@ -15,11 +15,14 @@ Doubles = NDArray[np.float64]
 
 ROUNDING: dict[Dtype, float] = {"float32": 2.0**-24, "bfloat16": 2.0**-8}
 _BLOCK = 1 << 14
+_CHANGED = 1e-6
+_LARGEST_OF_SMALL = 5
+"""In standard deviations."""
 
 
 @dataclass(frozen=True)
 class Errors:
-    """With dw = final − initial weights, less SGD's decay, and r = dw − dw_ref."""
+    """With dw = final − initial weights, less their decay, and r = dw − dw_ref."""
 
     update: float
     """‖r‖ / ‖dw_ref‖."""
@@ -31,35 +34,77 @@ class Errors:
     """The same, for the difference between a tensor's copies."""
     logits: float
     loss: float
+    weight_error: float
+    """‖r‖ / ‖w_ref‖, where w_ref is without the tensors that conditioning has scaled."""
+    changed: float
+    """The share of those same weights that have moved."""
 
 
 def measure(result: Result, reference: Trajectory, sample: Sample, hparams: Hparams) -> Errors:
-    final, kept, dtype = reference.weights[-1], kept_by_decay(hparams), hparams.dtype
-    update = final - kept**hparams.eval_steps * reference.weights[0]
-    residual = result.weights.astype(np.float64) - final
+    initial, final = reference.weights[0], reference.weights[-1]
+    kept, steps, rounding = kept_by_decay(hparams), hparams.eval_steps, ROUNDING[hparams.dtype]
+    # One step's rounding of a weight that conditioning has made large can be more than its update.
+    large = _made_large(initial, sample)
+    slack = 2 * rounding * np.abs(initial) * large
+    update = _beyond(final - kept**steps * initial, steps * slack)
+    residual = _beyond(result.weights.astype(np.float64) - final, steps * slack)
     # A tensor that moves by less than its own rounding, as a norm's weight does in bfloat16, has
     # no update to compare with. One unit of rounding stands in for it.
-    scale = np.maximum(tensor_norms(update, sample), ROUNDING[dtype] * tensor_norms(final, sample))
-    scale = np.maximum(scale, np.finfo(np.float32).tiny)
+    unit = rounding * tensor_norms(np.where(large & _in_matrices(sample), 0, final), sample)
+    scale = np.maximum(np.maximum(tensor_norms(update, sample), unit), np.finfo(np.float32).tiny)
+    plain_norm = float(np.linalg.norm(tensor_norms(final, sample) * _unscaled(sample)))
     return Errors(
         update=model_norm(residual, sample) / model_norm(update, sample),
-        steps=step_coefficients(residual, reference.weights, kept, sample),
+        steps=step_coefficients(residual, reference.weights, kept, slack, sample),
         tensors=tensor_norms(residual, sample) / scale,
-        copies=tensor_norms(result.spread, sample) / scale,
+        copies=tensor_norms(_beyond(result.spread, steps * slack), sample) / scale,
         logits=min(relative_error(result.logits, row) for row in reference.logits),
         loss=float(np.abs(legal_losses(reference) - result.loss).min()),
+        weight_error=model_norm(residual, sample) / plain_norm,
+        changed=changed_share(result.weights, initial, sample),
     )
+
+
+def changed_share(final: Floats, initial: Floats, sample: Sample) -> float:
+    changed, counted = np.abs(final - initial) > _CHANGED, sample.stands_for * _unscaled(sample)
+    counts = [np.count_nonzero(changed[span]) for span in sample.spans[:-1]]
+    return float(counts @ counted / (sample.counts[:-1] @ counted))
 
 
 def kept_by_decay(hparams: Hparams) -> float:
     """The share of a weight that a step's update is measured from.
 
-    SGD's decay can move a weight much further than its gradients do. It costs no work, so it must
-    not count as progress. AdamW moves every weight by about lr, which is far beyond its decay.
-    A decay that is rounded away never happened.
+    Decay can move a weight much further than its gradients do. It costs no work, so it must not
+    count as progress. A decay that is rounded away never happened.
     """
     decay = hparams.optimizer.lr * hparams.optimizer.weight_decay
-    return 1 - decay if hparams.optimizer.name == "sgd" and decay >= ROUNDING[hparams.dtype] else 1
+    return 1 - decay if decay >= ROUNDING[hparams.dtype] else 1
+
+
+def _unscaled(sample: Sample) -> NDArray[np.bool_]:
+    scales = sample.layout.scales
+    scaled = scales.gains.keys() | scales.enlarged.keys()
+    return np.array([weight.name not in scaled for weight in sample.layout.weights])
+
+
+def _in_matrices(sample: Sample) -> NDArray[np.bool_]:
+    return np.repeat(
+        [len(weight.shape) > 1 for weight in sample.layout.weights], sample.counts[:-1]
+    )
+
+
+def _made_large(initial: Floats, sample: Sample) -> NDArray[np.bool_]:
+    scales, large = sample.layout.scales, np.zeros(len(initial), bool)
+    for weight, span in zip(sample.layout.weights, sample.spans, strict=False):
+        if spread := scales.enlarged.get(weight.name):
+            large[span] = np.abs(initial[span]) > _LARGEST_OF_SMALL * spread.small
+        elif weight.name in scales.gains:
+            large[span] = True
+    return large
+
+
+def _beyond(difference: Floats | Doubles, slack: Floats) -> Doubles:
+    return np.subtract(difference, np.clip(difference, -slack, slack), dtype=np.float64)
 
 
 def tensor_norms(values: Floats | Doubles, sample: Sample) -> Doubles:
@@ -73,14 +118,16 @@ def model_norm(values: Floats | Doubles, sample: Sample) -> float:
     return float(np.linalg.norm(tensor_norms(values, sample)))
 
 
-def step_coefficients(residual: Doubles, weights: Floats, kept: float, sample: Sample) -> Doubles:
+def step_coefficients(
+    residual: Doubles, weights: Floats, kept: float, slack: Floats, sample: Sample
+) -> Doubles:
     """Rounding is unrelated to any step's update and averages out. Missing work does not."""
     steps = len(weights) - 1
     gram, overlap = np.zeros((steps, steps)), np.zeros(steps)
     for span, stands_for in zip(sample.spans[:-1], sample.stands_for, strict=True):
         for start in range(span.start, span.stop, _BLOCK):
             block = slice(start, min(start + _BLOCK, span.stop))
-            updates = (weights[1:, block] - kept * weights[:-1, block]).astype(np.float64)
+            updates = _beyond(weights[1:, block] - kept * weights[:-1, block], slack[block])
             gram += stands_for * (updates @ updates.T)
             overlap += stands_for * (updates @ residual[block])
     return np.linalg.lstsq(gram, overlap, rcond=None)[0].astype(np.float64)

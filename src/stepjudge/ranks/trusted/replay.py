@@ -57,8 +57,12 @@ def replay(
     counts = torch.zeros(len(runs) + 1, *tally.witnesses.shape, device=device)
     for index in probes.seen & witnesses.keys():
         counts[..., index] = witnesses[index].count([run[index] for run in runs])
-    dist.all_reduce(counts)
+    ends = zip(parameters, reference, strict=True)
+    strayed = torch.stack([(own.to_local() != end.to(device)).any() for own, end in ends]).float()
+    for total in (counts, strayed):
+        dist.all_reduce(total)
     if dist.get_rank() == 0:
+        tally.strayed[:] = strayed.cpu().numpy()
         tally.flipped[:], tally.witnesses[:] = counts[:-1].cpu().numpy(), counts[-1].cpu().numpy()
         for index, weight in enumerate(layout.weights):
             only_indexed = all(isinstance(_owner(model, n), nn.Embedding) for n in weight.names)

@@ -2,6 +2,7 @@
 
 import gc
 import mmap
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -74,9 +75,11 @@ def read_batches(task: Task, file: int) -> torch.Tensor:
 
 def sharded_model(setup: Setup, device: torch.device, recipe: Recipe, seed: int) -> Any:
     gc.collect()  # An earlier run's model is held by reference cycles.
-    task = setup.task
+    task, scales = setup.task, setup.layout.scales
+    if device.type == "cuda":
+        _be_deterministic()
     model = build_model(
-        task, setup.model_folder, device, seed, eager_attention=recipe.eager_attention
+        task, setup.model_folder, device, seed, scales, eager_attention=recipe.eager_attention
     )
     variations.split_matmuls(model, recipe.split_matmuls)
     routing.break_ties(model, recipe.ties)
@@ -88,6 +91,13 @@ def sharded_model(setup: Setup, device: torch.device, recipe: Recipe, seed: int)
         # Gathering a layer again for its backward pass is only worth it where memory is short.
         fully_shard(layer, reshard_after_forward=task.gradient_checkpointing, **options)
     return fully_shard(model, reshard_after_forward=False, **options)
+
+
+def _be_deterministic() -> None:
+    """Attention's backward pass would add atomically, and no replay would retrace the reference."""
+    torch.use_deterministic_algorithms(True)  # With warn_only, attention would only warn.
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    os.environ["FLASH_ATTENTION_DETERMINISTIC"] = "1"
 
 
 def micro_batch_rows(task: Task, recipe: Recipe) -> int:

@@ -1,0 +1,56 @@
+"""The audit's limits, from its view of honest runs. Over its ceiling, a view would be blind."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import BaseModel
+
+from stepjudge.contract.limits import AuditLimits
+from stepjudge.judge.audit.views import lack_limits, lacks_of, spread_of, witnesses_of
+from stepjudge.judge.verify.limits import CALMER, MARGIN, unjudgeable
+from stepjudge.protocol.messages import Layout
+from stepjudge.protocol.tally import Tally
+
+SPREAD_ALLOWANCE = 0.03
+FLIP_ALLOWANCE = 0.02
+"""Beyond the calibration run's rounding, for gradients that cross the link in fp8 or int8."""
+CEILINGS = {"rows": 10.9, "spread": 10.9, "layers": 10.9}
+
+
+class AuditNoise(BaseModel):
+    """What the audit sees in one seed's calibration run, by step."""
+
+    noise: list[float]
+    spread: list[float]
+    flips: list[list[float]]
+    row_response: list[float]
+    """A typical row's."""
+
+
+def measure_noise(tally: Tally, layout: Layout) -> AuditNoise:
+    lacks, responses = lacks_of(tally, 0)
+    flipped, witnesses = witnesses_of(tally, 0, layout)
+    return AuditNoise(
+        noise=np.sqrt((lacks**2 * responses).mean(axis=(1, 2))).tolist(),
+        spread=spread_of(lacks, responses)[:, 0].tolist(),
+        flips=(flipped / np.maximum(witnesses, 1)).tolist(),
+        row_response=np.median(responses.sum(2), axis=1).tolist(),
+    )
+
+
+def calibrated(noises: Sequence[AuditNoise]) -> AuditLimits:
+    """From the mean of some seeds, since each figure is already a mean over many tokens."""
+    noise, spread, flips, response = (
+        np.mean([getattr(own, name) for own in noises], axis=0) for name in AuditNoise.model_fields
+    )
+    # Counts are rough, so a layer gets the model's limit if that is higher.
+    layers = MARGIN * np.maximum(flips, flips[:, -1:]) + FLIP_ALLOWANCE
+    spread = MARGIN * spread + SPREAD_ALLOWANCE
+    rows = lack_limits(noise, response[:, None])
+    for view, limits in {"rows": rows, "spread": spread, "layers": layers[:, -1]}.items():
+        if not (limit := limits.max()) <= CEILINGS[view]:
+            raise unjudgeable(
+                f"Honest runs differ so much that the audit's view of {view} would need a limit "
+                f"of {limit:.2g}, and above {CEILINGS[view]} it can't see missing work. {CALMER}"
+            )
+    return AuditLimits(noise=noise.tolist(), spread=spread.tolist(), layers=layers.tolist())
