@@ -5,7 +5,12 @@ PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 
 .PHONY: setup demo lint test test-slow test-exhaustive gpu-kit test-gpu
 
-setup: .venv/.installed
+setup: .venv/.installed .venv/.programs
+
+# Where they can't be installed, the tests that need them skip.
+.venv/.programs: tests/programs.txt | .venv/.installed
+	@.ci/install || true
+	@touch $@
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from stepjudge.sandbox.docker import DockerSandbox
 from stepjudge.store.database import open_database
 from stepjudge.store.transactions import Store
+from tests.missing_programs import skip_without_programs
 from tests.preloaded import preloading
 from tests.support import need
 
@@ -15,6 +16,10 @@ ENGINE = os.environ.get("DOCKER_HOST")
 POSTGRES = os.environ.get("STEPJUDGE_TEST_POSTGRES")
 OWN_PATH = os.environ.get("PYTHONPATH", "")
 PRELOADED_PATH = pytest.StashKey()
+
+
+def pytest_configure(config):
+    skip_without_programs(config)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -72,6 +77,13 @@ def engine(named_engine):
     sandbox = DockerSandbox("cpu")
     need(sandbox.obstacle())
     return sandbox.engine.api
+
+
+@pytest.fixture
+def cards(monkeypatch):
+    from tests.sandbox.stand_in_nvml import stand_in_for_nvml
+
+    return stand_in_for_nvml(monkeypatch)
 
 
 @pytest.fixture
