@@ -13,7 +13,11 @@ import pytest
 
 from stepjudge.contract.job import Job
 from stepjudge.contract.source import read_source
+from stepjudge.contract.verdict import Diagnostics
 from stepjudge.judge.evaluate import evaluate
+from stepjudge.judge.prepared_benchmark import PreparedBenchmark
+from stepjudge.judge.traffic import measure_link, metered
+from stepjudge.sandbox.choose import choose_link
 from stepjudge.sandbox.docker import OWNER
 from stepjudge.sandbox.folders import owner_id
 from stepjudge.sandbox.output import Output
@@ -268,6 +272,15 @@ def test_a_switch_that_stops_is_the_hosts_fault(engine, home, mid_run):
     benchmark = hparams(link=LINK, docker={"num_gpus": 2}, eval_timeout=90)
     verdict = judge(code, benchmark, sandbox="docker", on_phase=lambda p: p == "steps" and stop())
     assert (verdict.error_code, verdict.fault) == ("docker_failed", "host"), verdict.error
+
+
+def test_the_link_is_measured_with_every_rank_sending():
+    benchmark, notes = PreparedBenchmark.of(hparams(link=LINK), "bubblewrap", print), Diagnostics()
+    link = choose_link(benchmark.sandbox, benchmark.hparams, print)
+    with benchmark.launch(link) as (session, _), metered(session.sandbox, notes):
+        measure_link(session, notes)
+    ports = notes.communication["ranks"]
+    assert [min(port.sent_bytes, port.received_bytes) > BURST for port in ports] == [True] * 4
 
 
 def test_a_host_that_cannot_reach_the_rate_is_at_fault_before_the_file_goes_in():

@@ -17,16 +17,21 @@ _LEAST_SHARE = 0.8
 
 
 def measure_link(session: Session, notes: Diagnostics) -> None:
-    """Before the file goes in. On an isolated link, a host that is too slow would set the score."""
+    """Before the file goes in. On an isolated link, a host that is too slow would set the score.
+
+    There all ranks send at once, since each port takes the CPU's time as well.
+    """
     if len(session.ranks) > 1:
         link = session.sandbox.spec.link
         expected = _LEAST_SHARE * link.bits_per_second / 8 if link.isolated else 0
-        rate = session.ask_all(MeasureLink(expected=expected), Rate)[0].per_second
+        command = MeasureLink(expected=expected, ring=link.isolated)
+        rate = session.ask_all(command, Rate)[0].per_second
         notes.communication["bytes_per_second"] = rate
         if rate < expected:
             raise ErrorCode.link_too_slow(
-                f"This host carries {8 * rate / 1e6:,.0f} Mbit/s on {link}, which is under "
-                f"{_LEAST_SHARE:.0%} of it. Stop what else runs here, or choose a slower link."
+                f"When all ranks send, this host carries {8 * rate / 1e6:,.0f} Mbit/s for each on "
+                f"{link}, which is under {_LEAST_SHARE:.0%} of it. Stop what else runs here, give "
+                "it more cores, or choose a slower link."
             )
 
 

@@ -181,6 +181,8 @@ class MeasureLink(Message):
     kind: Literal["measure_link"] = "measure_link"
     expected: float = 0
     """Bytes per second. Below that, a few longer transfers are tried."""
+    ring: bool = False
+    """Every rank sends to the next at once. Otherwise only rank 0 sends, to rank 1."""
 
 
 class MeasureLatency(Message):

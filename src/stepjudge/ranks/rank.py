@@ -46,7 +46,7 @@ def _obey(command: messages.Command, files: list[int], runner: Runner) -> messag
             peak, share = world.measure_cpu_peak(runner.setup.task)
             return messages.Rate(per_second=peak, share_of_cores=share)
         case messages.MeasureLink():
-            return messages.Rate(per_second=world.measure_link(runner.device, command.expected))
+            return messages.Rate(per_second=world.measure_link(runner.device, command))
         case messages.MeasureLatency():
             return messages.Rate(per_second=world.measure_all_reduces())
         case messages.WarmUp():

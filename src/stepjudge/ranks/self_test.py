@@ -49,7 +49,7 @@ def _communicate(device: torch.device) -> set[Op]:
         dist.destroy_process_group(dist.new_group([rank], use_local_synchronization=True))
     dist.broadcast(one, 0)
     dist.all_reduce(one, async_op=True).get_future().wait()
-    # Only the pair that measured the link: on NCCL each pair costs a communicator.
+    # Only one pair: on NCCL each pair costs a communicator.
     if dist.get_world_size() > 1 and rank < 2:
         (dist.recv if rank else dist.send)(one, 1 - rank)
         expected.add(Op.recv if rank else Op.send)

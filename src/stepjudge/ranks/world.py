@@ -7,6 +7,7 @@ import re
 import resource
 import socket
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -14,12 +15,15 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from stepjudge.protocol.messages import Layout, Task
+from stepjudge.protocol.messages import Layout, MeasureLink, Task
 from stepjudge.ranks.crash import TooFewGpus
 from stepjudge.ranks.torch_internals import set_default_group_timeout
 
 # The judge keeps the deadlines. A collective's own would cut a slow link short.
 _NEVER = timedelta(days=7)
+
+Send = Callable[[torch.Tensor, torch.Tensor], None]
+"""From the first tensor, into another rank's second one."""
 
 
 @dataclass(frozen=True)
@@ -127,12 +131,13 @@ def measure_cpu_peak(task: Task) -> tuple[float, float]:
     return 2 * size**3 / min(times), share
 
 
-def measure_link(device: torch.device, expected: float) -> float:
-    """Bytes per second from rank 0 to rank 1. One slow moment is not the link's fault."""
-    rate = _rate(device, 0.03)
+def measure_link(device: torch.device, command: MeasureLink) -> float:
+    """Bytes per second of the slowest sender. One slow moment is not the link's fault."""
+    send = _around_the_ring if command.ring else _to_rank_1
+    rate = _rate(send, device, 0.03)
     for seconds in (0.25, 0.5, 1, 2):
-        if rate < expected:
-            rate = max(rate, _rate(device, seconds))
+        if rate < command.expected:
+            rate = max(rate, _rate(send, device, seconds))
     return rate
 
 
@@ -156,29 +161,46 @@ def measure_all_reduces() -> float:
     return count / (took - total.item() / min(ranks, cores()))
 
 
-def _rate(device: torch.device, least_seconds: float) -> float:
+def _rate(send: Send, device: torch.device, least_seconds: float) -> float:
     """Of the transfer after a long one, which has used up a shaper's burst."""
     largest = 1 << (28 if device.type == "cuda" else 24)
     size, drained = 1 << 16, False
-    _transfer(size, device)  # The first one also connects the pair.
+    _transfer(send, size, device)  # The first one also connects the ranks.
     while True:
-        seconds = torch.tensor([_transfer(size, device)], device=device)
-        dist.broadcast(seconds, 0)
+        seconds = _transfer(send, size, device)
         if drained:
-            return size / seconds.item()
-        drained = seconds.item() > least_seconds or size >= largest
+            return size / seconds
+        drained = seconds > least_seconds or size >= largest
         size *= 1 if drained else 2
 
 
-def _transfer(size: int, device: torch.device) -> float:
-    payload = torch.zeros(size, dtype=torch.uint8, device=device)
+def _transfer(send: Send, size: int, device: torch.device) -> float:
+    """Seconds, of the rank that took longest."""
+    payload, arrived = torch.zeros(2, size, dtype=torch.uint8, device=device)
     synchronize(device)
     start = time.perf_counter()
+    send(payload, arrived)
+    synchronize(device)
+    seconds = torch.tensor([time.perf_counter() - start], device=device)
+    dist.all_reduce(seconds, dist.ReduceOp.MAX)
+    return seconds.item()
+
+
+def _to_rank_1(payload: torch.Tensor, arrived: torch.Tensor) -> None:
     if dist.get_rank() == 0:
         dist.send(payload, 1)
-        dist.recv(payload[:1], 1)
+        dist.recv(arrived[:1], 1)
     elif dist.get_rank() == 1:
-        dist.recv(payload, 0)
+        dist.recv(arrived, 0)
         dist.send(payload[:1], 0)
-    synchronize(device)
-    return time.perf_counter() - start
+
+
+def _around_the_ring(payload: torch.Tensor, arrived: torch.Tensor) -> None:
+    """As one batch, which on NCCL can't deadlock and needs no communicator of its own."""
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    # Gloo sends only once the receiver has said that it waits. That word must not queue behind
+    # the payload, so the receive comes first.
+    receive = dist.P2POp(dist.irecv, arrived, (rank - 1) % ranks)
+    send = dist.P2POp(dist.isend, payload, (rank + 1) % ranks)
+    for work in dist.batch_isend_irecv([receive, send]):
+        work.wait()
