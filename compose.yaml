@@ -44,6 +44,9 @@ services:
     user: "0:0"
     # To judge on GPUs, set RUNTIME=nvidia: the daemon reads NVML, and computes nothing itself.
     runtime: ${RUNTIME:-runc}
+    # NVIDIA's device nodes, however many there are. Unless the engine itself has granted them,
+    # `systemctl daemon-reload` takes them away.
+    device_cgroup_rules: ["c 195:* rw"]
     stop_grace_period: 90s
     environment:
       <<: *database
@@ -54,7 +57,8 @@ services:
       EVAL_AUTH_TOKEN: ${EVAL_AUTH_TOKEN:-}
       HF_TOKEN: ${HF_TOKEN:-}
       NVIDIA_VISIBLE_DEVICES: all
-      NVIDIA_DRIVER_CAPABILITIES: utility
+      # Only compute shows it /dev/nvidia-uvm, which it names in the ranks' containers.
+      NVIDIA_DRIVER_CAPABILITIES: compute,utility
     volumes:
       - /var/run/docker.sock:/var/run/docker.sock
       # The engine mounts run folders by the host's paths, so the path must be the same in here.

@@ -40,6 +40,11 @@ def test_only_the_daemon_gets_the_docker_socket_and_only_the_api_a_port():
     assert not {"volumes", "volumes_from", "privileged", "user"} & set(SERVICES["api"])
 
 
+def test_the_engine_itself_grants_the_daemon_nvidias_devices():
+    """195 is their major number. A rule, unlike a named node, also suits a host without them."""
+    assert SERVICES["daemon"]["device_cgroup_rules"] == ["c 195:* rw"]
+
+
 def test_the_state_folder_has_one_path_inside_and_out():
     home = SERVICES["daemon"]["environment"]["STEPJUDGE_HOME"]
     binds = [volume for volume in SERVICES["daemon"]["volumes"] if isinstance(volume, dict)]

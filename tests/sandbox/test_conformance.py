@@ -6,6 +6,7 @@ itself set up.
 
 import json
 import os
+import resource
 import shutil
 import signal
 import socket
@@ -91,6 +92,12 @@ seen["own file"] = works(lambda: open(__file__).read())
             benchmark_dataset_name=str(corpus),
         )
     assert [name for name, reached in seen.items() if reached] == ["own file"]
+
+
+@isolating
+def test_ranks_may_open_more_files_than_an_engine_allows_by_default(sandbox):
+    seen = report("import resource; seen = resource.getrlimit(resource.RLIMIT_NOFILE)", sandbox)
+    assert seen == [min(16384, resource.getrlimit(resource.RLIMIT_NOFILE)[1])] * 2
 
 
 @isolating

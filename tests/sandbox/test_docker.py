@@ -132,6 +132,7 @@ def test_a_container_that_is_killed_from_outside_is_the_hosts_fault(engine, home
 def test_what_the_engine_is_asked_for(engine, tmp_path, monkeypatch, gpus, count, ids):
     """The real engine records the container. Only its start, which needs GPUs, is held back."""
     monkeypatch.setenv("HF_TOKEN", "a-secret-token")
+    monkeypatch.setattr(Gpus, "minors", lambda gpus: {})
     sandbox = DockerSandbox("cpu")
     created = []
     monkeypatch.setattr(sandbox.engine.api, "start", created.append)

@@ -4,51 +4,20 @@ from types import SimpleNamespace
 
 import pynvml
 import pytest
+from docker.types import HostConfig
 
-from stepjudge.contract.errors import ConfigError, Failure, SubmissionError
+from stepjudge.contract.errors import ConfigError, Failure, HostError, SubmissionError
+from stepjudge.contract.job import Job
+from stepjudge.contract.source import Source
 from stepjudge.contract.verdict import Diagnostics
+from stepjudge.fleet.evaluators.local import LocalHost
 from stepjudge.hparams.link import Link
-from stepjudge.judge.doctor import examine
 from stepjudge.judge.traffic import metered
 from stepjudge.sandbox import gpus
+from stepjudge.sandbox.base import Spec
+from stepjudge.sandbox.docker import _host_config
 from stepjudge.sandbox.gpus import Gpus
 from tests.support import hparams, judge, submission
-
-
-@pytest.fixture
-def cards(monkeypatch):
-    idle = {"processes": [], "used": 0, "kib": 7, "counters": True, "errors": 0}
-    cards = [SimpleNamespace(minor=3 - index, **idle) for index in range(4)]
-
-    def memory_errors(card, kind, counter):
-        if isinstance(card.errors, Exception):
-            raise card.errors
-        return card.errors
-
-    def field_values(card, fields):
-        assert fields == [(138, 0xFFFFFFFF)]  # Payload sent, summed over all links.
-        value = pynvml.c_nvmlFieldValue_t()
-        value.nvmlReturn = 0 if card.counters else pynvml.NVML_ERROR_NOT_SUPPORTED
-        value.value.ullVal = card.kib
-        return [value]
-
-    for name, answer in {
-        "nvmlInit": lambda: None,
-        "nvmlShutdown": lambda: None,
-        "nvmlDeviceGetCount": lambda: len(cards),
-        "nvmlDeviceGetHandleByIndex": cards.__getitem__,
-        "nvmlDeviceGetName": lambda card: "NVIDIA A100-SXM4-80GB",
-        "nvmlDeviceGetComputeRunningProcesses": lambda card: card.processes,
-        "nvmlDeviceGetMemoryInfo": lambda card, version: card,
-        "nvmlDeviceGetUUID": lambda card: f"GPU-{card.minor}",
-        "nvmlDeviceGetMinorNumber": lambda card: card.minor,
-        "nvmlDeviceGetTotalEccErrors": memory_errors,
-        "nvmlDeviceGetFieldValues": field_values,
-    }.items():
-        monkeypatch.setattr(pynvml, name, answer)
-    monkeypatch.setattr(gpus, "IDLE_SECONDS", 0)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    return cards
 
 
 @pytest.mark.parametrize("load", [{"processes": [object()]}, {"used": 20 << 30}])
@@ -121,17 +90,59 @@ def test_gpus_are_chosen_by_id_by_the_environment_or_by_count(cards, monkeypatch
         chosen(gpu_ids=[0])
 
 
-def test_the_doctor_gives_each_trouble_its_remedy(cards, home):
-    def findings(**changes):
-        return {f.part: f for f in examine(hparams(device="cuda", **changes), home)}
+def fail_with(monkeypatch, function, error):
+    def fail(*_):
+        raise pynvml.NVMLError(error)
 
-    healthy = findings(benchmark_sequence_length=17)
-    assert (healthy["GPUs"].state, healthy["NVLink counters"].state) == ("ok", "ok")
-    assert "Install and start one" in healthy["Docker engine"].detail
-    assert "stepjudge setup" in healthy["assets"].detail
-    assert "bubblewrap" in healthy["sandbox"].detail
-    wrong = findings(mfu={"gpu_peak_tflops": 989.0})["GPUs"]
-    assert wrong.state == "problem"
-    assert "312" in wrong.detail
-    cards[0].used = 50 << 30
-    assert "nvidia-smi" in findings()["GPUs"].detail
+    monkeypatch.setattr(pynvml, function, fail)
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "code", "remedy"),
+    [
+        ("nvmlInit", pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, "no_gpu", "Install the driver"),
+        ("nvmlInit", pynvml.NVML_ERROR_UNKNOWN, "gpu_failed", "Restart the container"),
+        ("nvmlDeviceGetHandleByIndex", pynvml.NVML_ERROR_UNKNOWN, "gpu_failed", "Restart"),
+        ("nvmlInit", pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH, "gpu_failed", "the machine"),
+    ],
+)
+def test_gpus_are_looked_for_before_any_asset_is_made(
+    cards, fresh_home, monkeypatch, function, error, code, remedy
+):
+    fail_with(monkeypatch, function, error)
+    verdict = judge(submission(), hparams(device="cuda"), sandbox="process")
+    assert (verdict.error_code, remedy in verdict.error) == (code, True), verdict.error
+    assert not (fresh_home / "assets").exists()
+
+
+def test_a_crash_while_nvml_is_lost_is_the_hosts_fault(cards, monkeypatch):
+    with pytest.raises(HostError, match="daemon-reload"), Gpus(4).watched():
+        fail_with(monkeypatch, "nvmlInit", pynvml.NVML_ERROR_UNKNOWN)
+        raise SubmissionError("execution_failed", "CUDA error")
+
+
+def test_this_machine_takes_no_job_until_its_lost_gpus_are_back(cards, monkeypatch):
+    host, job = LocalHost(), Job(Source("train.py", submission()), hparams(device="cuda"), "42")
+    with monkeypatch.context() as patch:
+        fail_with(patch, "nvmlInit", pynvml.NVML_ERROR_UNKNOWN)
+        assert host.evaluate("1", job, lambda phase: None).error_code == "gpu_failed"
+        with pytest.raises(HostError, match="Restart the container"):
+            host.is_free(0)
+    assert host.is_free(0)
+
+
+@pytest.mark.parametrize(("link", "minors"), [("pcie", [3, 2]), ("isolated:1gbit", [2])])
+def test_a_container_is_granted_its_own_device_nodes_by_name(
+    cards, tmp_path, monkeypatch, link, minors
+):
+    """The driver makes some only on first use, and the engine refuses a missing one."""
+    for name in ("ctl", "-uvm", *"0123"):
+        (tmp_path / f"nvidia{name}").touch()
+    monkeypatch.setattr(gpus, "_DEVICES", tmp_path)
+    spec = Spec("m", tmp_path, "", [{}] * 2, (), {}, hparams().docker, Link.parse(link), Gpus(2))
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", lambda id: cards[3 - int(id[-1])])
+    devices = HostConfig("1.41", **_host_config(spec, 1))["Devices"]
+    paths = [f"{tmp_path}/nvidia{name}" for name in ("ctl", "-uvm", *minors)]
+    assert devices == [
+        {"PathOnHost": path, "PathInContainer": path, "CgroupPermissions": "rw"} for path in paths
+    ]

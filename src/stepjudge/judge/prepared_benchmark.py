@@ -27,7 +27,7 @@ from stepjudge.sandbox import network
 from stepjudge.sandbox.base import Sandbox, Spec
 from stepjudge.sandbox.choose import choose_sandbox
 from stepjudge.sandbox.folders import owner_id, run_folder
-from stepjudge.sandbox.gpus import Gpus
+from stepjudge.sandbox.gpus import Gpus, require_gpus
 
 _START_SECONDS = 600
 RANK_ENVIRONMENT = {
@@ -54,6 +54,7 @@ class PreparedBenchmark:
     @classmethod
     def of(cls, hparams: Hparams, sandbox: str, notify: Callable[[str], None]) -> Self:
         home, chosen = paths.home(), choose_sandbox(sandbox, hparams.device, notify)
+        require_gpus(hparams)  # The assets may take a long download.
         return cls(hparams, home, prepare_assets(hparams, home), chosen)
 
     @property

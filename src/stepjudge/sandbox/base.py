@@ -1,5 +1,6 @@
 """What every sandbox offers."""
 
+import resource
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,8 @@ from stepjudge.protocol.messages import Device
 from stepjudge.sandbox.gpus import Gpus
 from stepjudge.sandbox.network import Port
 from stepjudge.sandbox.output import Output
+
+_OPEN_FILES = 16384
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,11 @@ class Sandbox(ABC):
 
     def sweep(self, spec: Spec) -> None:  # noqa: B027
         """Remove what this owner's dead judges left, where that can outlive them."""
+
+
+def open_files() -> int:
+    """How many a rank may have. Each of NCCL's connections takes five, so 1,024 are too few."""
+    return min(_OPEN_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
 
 
 def out_of_memory(resources: Resources) -> Failure:

@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import resource
 import secrets
 import select
 import signal
@@ -20,13 +19,12 @@ from stepjudge.hparams.settings import Resources
 from stepjudge.paths import PACKAGE
 from stepjudge.protocol import linux
 from stepjudge.sandbox import local, network, node, seccomp, watchdog
-from stepjudge.sandbox.base import Sandbox, SandboxInstance, Spec, scratch_environment
+from stepjudge.sandbox.base import Sandbox, SandboxInstance, Spec, open_files, scratch_environment
 from stepjudge.sandbox.process_group import ProcessGroup
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 _SETTINGS = ("/etc/ld.so.cache", "/etc/alternatives", "/sys/devices/system")
 _NOBODY = "65534"
-_OPEN_FILES = 16384
 _PROGRAM_PID = 2  # Bubblewrap's own first process is 1.
 
 
@@ -73,7 +71,7 @@ class _BubblewrapInstance(local.LocalInstance):
         isolated, count = spec.link.isolated, len(spec.mounts)
         self._roots = [f"/ranks/{rank}" for rank in range(count)] if isolated else []
         limit = 2 * spec.resources.process_limit  # A backstop: the watchdog acts at half of it.
-        files = min(_OPEN_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+        files = open_files()
         program = [network.tool("prlimit"), f"--nproc={limit}", f"--nofile={files}", "--core=0"]
         with ExitStack() as stack, ExitStack() as theirs:
             (info, reporter), *pipes = (_pipe(theirs) for _ in range(1 + len(self._roots)))
@@ -223,7 +221,6 @@ def _file_system(spec: Spec, sandbox: int, root: str) -> Iterator[str]:
         yield from _read_only(path, f"{root}/run/{name}")
     if gpus := spec.gpus_of(sandbox):
         yield from ("--ro-bind", "/sys", f"{root}/sys")  # NCCL reads the PCI topology.
-        cards = [f"nvidia{minor}" for minor in gpus.minors().values()]
-        for name in ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", *cards):
-            yield from ("--dev-bind-try", f"/dev/{name}", f"{root}/dev/{name}")
+        for device in gpus.device_nodes():
+            yield from ("--dev-bind", str(device), f"{root}{device}")
     yield from ("--remount-ro", f"{root}/dev")

@@ -250,7 +250,10 @@ def _host_config(spec: Spec, index: int) -> dict[str, Any]:
         "oom_score_adj": 1000,  # If the host runs out first, the judge must survive.
         "shm_size": resources.shm_size,
         "pids_limit": resources.process_limit,
-        "ulimits": [{"Name": "core", "Soft": 0, "Hard": 0}],
+        "ulimits": [
+            {"Name": name, "Soft": limit, "Hard": limit}
+            for name, limit in {"core": 0, "nofile": base.open_files()}.items()
+        ],
         # exec, since compiled kernels are loaded from here.
         "tmpfs": {"/tmp": f"rw,exec,nosuid,nodev,mode=1777,size={resources.scratch_size}"},
         "mounts": [
@@ -262,6 +265,8 @@ def _host_config(spec: Spec, index: int) -> dict[str, Any]:
         # The engine takes ids or a count, never both.
         which = {"device_ids": list(gpus.ids)} if gpus.ids else {"count": gpus.count}
         config["device_requests"] = [{**which, "capabilities": [["gpu"]]}]
+        # NVIDIA's hook grants these behind the engine's back, and a reload of systemd undoes that.
+        config["devices"] = [f"{device}:{device}:rw" for device in gpus.device_nodes()]
     return config
 
 

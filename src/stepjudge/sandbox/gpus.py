@@ -5,14 +5,16 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from stepjudge.contract.errors import ErrorCode, SubmissionError
+from stepjudge.contract.errors import ErrorCode, Failure, SubmissionError
 from stepjudge.hparams.settings import Hparams
 
 IDLE_SECONDS = 30.0
 _IDLE_BYTES = 1 << 30
 _ALL_LINKS = 0xFFFFFFFF
+_DEVICES = Path("/dev")
 
 
 class NoReading(Exception):
@@ -55,6 +57,20 @@ class Gpus:
                 for handle in handles.values()
             }
 
+    def device_nodes(self) -> list[Path]:
+        """Their own and the driver's, as far as they exist. A sandbox needs no others."""
+        if not (_DEVICES / "nvidiactl").exists():  # WSL has none, and no minor numbers either.
+            return []
+        cards = [f"nvidia{minor}" for minor in self.minors().values()]
+        names = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", *cards)
+        return [_DEVICES / name for name in names if (_DEVICES / name).exists()]
+
+    def memory(self) -> int:
+        """Bytes, of the smallest."""
+        with self._handles() as (nvml, handles):
+            found = (nvml.nvmlDeviceGetMemoryInfo(h, nvml.nvmlMemory_v2) for h in handles.values())
+            return int(min(memory.total for memory in found))
+
     def memory_errors(self) -> int:
         """Uncorrected ECC errors since the driver was loaded."""
         with self._handles() as (nvml, handles), suppress(nvml.NVMLError_NotSupported):
@@ -69,10 +85,7 @@ class Gpus:
             self._wait_until_idle()
             errors = self.memory_errors()
         except NoReading as reason:
-            raise ErrorCode.no_gpu(
-                f"This benchmark needs NVIDIA GPUs, and {reason}. Install the driver, "
-                "or use --hparams cpu."
-            ) from None
+            raise _absent(reason) from None
         try:
             yield
         except SubmissionError:
@@ -113,23 +126,71 @@ class Gpus:
 
     @contextmanager
     def _handles(self) -> Iterator[tuple[Any, dict[str, Any]]]:
-        import pynvml as nvml
+        with _nvml() as nvml:
+            with _within_reach(nvml):
+                handles = {name: _handle(nvml, name) for name in self.selected()}
+            yield nvml, handles
 
-        try:
+
+def require_gpus(hparams: Hparams) -> None:
+    """Raise unless the benchmark's GPUs are there. They may be busy."""
+    try:
+        if gpus := Gpus.of(hparams):
+            gpus.names()
+    except NoReading as reason:
+        raise _absent(reason) from None
+
+
+def driver_version() -> str:
+    with _nvml() as nvml:
+        return str(nvml.nvmlSystemGetDriverVersion())
+
+
+@contextmanager
+def _nvml() -> Iterator[Any]:
+    import pynvml as nvml
+
+    try:
+        with _within_reach(nvml):
             nvml.nvmlInit()
-            try:
-                yield nvml, {name: _handle(nvml, name) for name in self.selected()}
-            finally:
-                nvml.nvmlShutdown()
-        except nvml.NVMLError_GpuIsLost:
-            raise ErrorCode.gpu_failed("A GPU has fallen off the bus. Reset it.") from None
-        except nvml.NVMLError as error:
-            raise NoReading(f"NVML says: {error}") from None
+        try:
+            yield nvml
+        finally:
+            nvml.nvmlShutdown()
+    except nvml.NVMLError_GpuIsLost:
+        raise ErrorCode.gpu_failed("A GPU has fallen off the bus. Reset it.") from None
+    except nvml.NVMLError as error:
+        raise NoReading(f"NVML says: {error}") from None
+
+
+@contextmanager
+def _within_reach(nvml: Any) -> Iterator[None]:
+    """A driver that is installed, and has stopped answering, is the host's fault."""
+    try:
+        yield
+    except nvml.NVMLError_Unknown:
+        raise ErrorCode.gpu_failed(
+            "NVML has lost the GPUs, as a container can after `systemctl daemon-reload`. Restart "
+            "the container that stepjudge runs in, or else the machine. To prevent it, start the "
+            "container with a --device for each /dev/nvidia* node."
+        ) from None
+    except nvml.NVMLError_LibRmVersionMismatch:
+        raise ErrorCode.gpu_failed(
+            "NVIDIA's driver was upgraded, and the old one is still loaded. Restart the machine."
+        ) from None
 
 
 def _handle(nvml: Any, name: str) -> Any:
     if not name.isdigit():
         return nvml.nvmlDeviceGetHandleByUUID(name)
     if int(name) >= (count := nvml.nvmlDeviceGetCount()):
-        raise ErrorCode.no_gpu(f"There is no GPU {name}: this host has {count}.")
+        raise ErrorCode.no_gpu(
+            f"There is no GPU {name}: this host has {count}. Use --num-gpus, or --hparams cpu."
+        )
     return nvml.nvmlDeviceGetHandleByIndex(int(name))
+
+
+def _absent(reason: NoReading) -> Failure:
+    return ErrorCode.no_gpu(
+        f"This benchmark needs NVIDIA GPUs, and {reason}. Install the driver, or use --hparams cpu."
+    )

@@ -437,3 +437,15 @@ def test_the_known_file_fits_the_ranks_and_has_no_mfu_to_reach(competition):
     competition.open("fleet", [host], docker={"num_gpus": 2}, mfu={"min_mfu": 50})
     assert "return {'pp_size': 2}" in host.checks[-1].source.text
     assert host.checks[-1].hparams.mfu.min_mfu is None
+
+
+@sqlite_only
+def test_files_wait_while_the_daemons_own_machine_is_offline(competition, caplog):
+    local = competition.daemon.dispatchers["this machine"].host
+    local.trouble = HostError("gpu_failed", "NVML has lost the GPUs. Restart the container.")
+    identity = competition.submit()
+    assert competition.idle() and states(competition) == ["offline"]
+    assert "Restart the container" in caplog.text and not competition.view(identity).runs
+    local.trouble = None
+    assert competition.play(10, 10) == ["ada", "ada"]
+    assert (competition.ranking(), states(competition)) == (["ada"], ["idle"])

@@ -82,6 +82,8 @@ class Dispatcher:
             clock.catch_up(session, context.season, utc_now())
             due = roster.answered(session, self.number, free, utc_now())
             due = due and not pause_of(session)
+            if due and not context.known_file:  # It is the standard, so to answer is to pass.
+                roster.record_check(session, self.number, context.standard, None, None, utc_now())
         if due and context.known_file:
             self._check(context.known_file)
         return True
