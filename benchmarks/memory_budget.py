@@ -18,6 +18,7 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from stepjudge import paths
 from stepjudge.benchmark.model import describe_shapes
+from stepjudge.benchmark.shapes import model_shapes
 from stepjudge.contract.source import Source
 from stepjudge.hparams.file import load_hparams
 from stepjudge.judge.buffers import Buffer
@@ -26,7 +27,6 @@ from stepjudge.judge.verify.reference import CALIBRATION, CONTROL, REFERENCE
 from stepjudge.judge.verify.sample import draw_sample
 from stepjudge.planner import machine
 from stepjudge.planner.dry_run import DryRuns
-from stepjudge.planner.shapes import model_shapes
 from stepjudge.protocol.messages import ITEM_SIZE, Replay, Train
 from stepjudge.protocol.tally import Tally
 from stepjudge.protocol.trajectory import Trajectory

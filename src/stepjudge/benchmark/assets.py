@@ -69,7 +69,7 @@ def prepare_assets(hparams: Hparams, home: Path) -> Assets:
     """Return the benchmark's assets, making them anew if they are absent, partial or outdated."""
     folder = _folder(hparams, home)
     with FileLock(home / "assets" / "lock"):
-        tokenizer_folder = find_tokenizer(_tokenizer_name(hparams), home)
+        tokenizer_folder = find_tokenizer(tokenizer_name(hparams), home)
         inputs = _inputs(hparams, tokenizer_folder)
         if manifest := _current(folder, inputs):
             return Assets(folder, manifest)
@@ -92,7 +92,7 @@ def prepare_assets(hparams: Hparams, home: Path) -> Assets:
 
 def assets_are_ready(hparams: Hparams, home: Path) -> bool:
     """Whether `prepare_assets` would have nothing to do. This fetches and writes nothing."""
-    if (tokenizer_folder := local_tokenizer(_tokenizer_name(hparams), home)) is None:
+    if (tokenizer_folder := local_tokenizer(tokenizer_name(hparams), home)) is None:
         return False
     return _current(_folder(hparams, home), _inputs(hparams, tokenizer_folder)) is not None
 
@@ -106,7 +106,7 @@ def files_used(hparams: Hparams, assets: Assets) -> CorpusFiles:
 
 
 def uses_own_tokenizer(hparams: Hparams) -> bool:
-    return _tokenizer_name(hparams) == hparams.benchmark_model_name
+    return tokenizer_name(hparams) == hparams.benchmark_model_name
 
 
 def _corpus_files(hparams: Hparams) -> CorpusFiles:
@@ -128,7 +128,7 @@ def _rows(
     return rows
 
 
-def _tokenizer_name(hparams: Hparams) -> str:
+def tokenizer_name(hparams: Hparams) -> str:
     return hparams.benchmark_tokenizer_name or hparams.benchmark_model_name or ""
 
 

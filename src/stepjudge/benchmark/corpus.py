@@ -18,7 +18,7 @@ from stepjudge.benchmark.corpus_formats import (
     text_of,
 )
 from stepjudge.benchmark.hub import fetching
-from stepjudge.contract.errors import ErrorCode
+from stepjudge.contract.errors import ErrorCode, Failure
 
 BUILT_IN = "python-docs"
 _bad = ErrorCode.data_load_failed
@@ -83,6 +83,13 @@ def draw_batches(
     return np.ascontiguousarray(rows[chosen], np.int64)
 
 
+def without_the_extra(name: str) -> Failure:
+    return _bad(
+        f"{name!r} is not a local file, and a hub data set needs the datasets extra: "
+        "pip install datasets."
+    )
+
+
 def _parts(part: str, source: Iterator[str]) -> Iterator[str]:
     """Of one document, whose first part is given."""
     while True:
@@ -103,10 +110,7 @@ def _stream(name: str, split: str, column: str) -> Iterator[str]:
     try:
         import datasets
     except ImportError:
-        raise _bad(
-            f"{name!r} is not a local file, and a hub data set needs the datasets extra: "
-            "pip install datasets."
-        ) from None
+        raise without_the_extra(name) from None
     repository, _, subset = name.partition(":")
     with fetching("data set", name, ErrorCode.data_load_failed):
         records = datasets.load_dataset(repository, subset or None, split=split, streaming=True)

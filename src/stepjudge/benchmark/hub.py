@@ -1,9 +1,33 @@
-"""Turning the Hugging Face hub's failures into advice."""
+"""What is known of the Hugging Face hub without asking it, and its failures as advice."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from stepjudge.contract.errors import ErrorCode, Failure
+
+_GATED = ("google/gemma", "meta-llama/")
+
+
+def is_known_gated(name: str) -> bool:
+    return name.lower().startswith(_GATED)
+
+
+def has_token() -> bool:
+    """In the environment, or from a login."""
+    from huggingface_hub import get_token
+
+    return bool(get_token())
+
+
+def cached(name: str, file: str) -> Path | None:
+    """The folder of a repository whose file the hub's client has fetched before."""
+    from huggingface_hub import try_to_load_from_cache
+
+    with suppress(ValueError):  # No repository can have that name.
+        if isinstance(path := try_to_load_from_cache(name, file), str):
+            return Path(path).parent
+    return None
 
 
 @contextmanager

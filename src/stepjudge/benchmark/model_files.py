@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from stepjudge.benchmark.hub import fetching
+from stepjudge.benchmark.hub import cached, fetching
 from stepjudge.contract.errors import ErrorCode
 from stepjudge.hparams.settings import Hparams
 
@@ -22,6 +22,14 @@ def _patterns(hparams: Hparams) -> list[str]:
 def local_model_files(hparams: Hparams) -> list[Path]:
     folder = Path(hparams.benchmark_model_name or "")
     return _matching(folder, hparams) if folder.is_absolute() else []
+
+
+def local_model(name: str, hparams: Hparams) -> Path | None:
+    """The folder that holds a model's files, unless they have yet to be fetched."""
+    if Path(name).is_absolute():
+        return Path(name)
+    folder, pretrained = cached(name, _CONFIG), hparams.benchmark_model_init == "pretrained"
+    return folder if folder and (not pretrained or any(folder.glob(_WEIGHTS[0]))) else None
 
 
 def gather_model(hparams: Hparams, target: Path) -> None:

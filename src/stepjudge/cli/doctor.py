@@ -1,6 +1,7 @@
 """`stepjudge doctor`."""
 
 import json
+import shlex
 from dataclasses import asdict
 
 import typer
@@ -8,6 +9,7 @@ import typer
 from stepjudge import paths
 from stepjudge.cli import common
 from stepjudge.contract.errors import HostError
+from stepjudge.contract.text import plain
 
 
 def doctor(
@@ -17,7 +19,7 @@ def doctor(
     from rich.console import Console
 
     from stepjudge.cli.render.tables import literal, new_table
-    from stepjudge.judge.doctor import examine
+    from stepjudge.judge.doctor.examine import examine
 
     with common.reporting(as_json):
         findings = examine(common.read_hparams(hparams), paths.home())
@@ -31,4 +33,7 @@ def doctor(
             state = literal(finding.state, styles[finding.state])
             table.add_row(finding.part, state, literal(finding.detail))
         Console().print(table)
+        if healthy:
+            proof = shlex.join(["stepjudge", "calibrate", "--hparams", hparams])
+            print(plain(f"Nothing is in the way. To prove the checks on this host, run `{proof}`."))
     raise typer.Exit(0 if healthy else HostError.owner.exit_code)

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from stepjudge import paths
+from stepjudge.benchmark.shapes import model_shapes
 from stepjudge.contract.errors import ErrorCode, Failure
 from stepjudge.contract.source import Source
 from stepjudge.hparams.link import UNTHROTTLED, Link
@@ -20,7 +21,6 @@ from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.session import Deadline, Session
 from stepjudge.judge.start import alone
 from stepjudge.planner import machine
-from stepjudge.planner.shapes import model_shapes
 from stepjudge.protocol.messages import Done, DryRun, Fake, Layout, Usage
 from stepjudge.sandbox.choose import choose_sandbox
 from stepjudge.static_check.check import static_check

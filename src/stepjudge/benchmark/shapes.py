@@ -1,12 +1,12 @@
-"""A benchmark's model, as far as a dry run needs it: no weights, and no corpus."""
+"""A benchmark's model, as far as a dry run or the doctor needs it: no weights, and no corpus."""
 
 import hashlib
 import tempfile
 from pathlib import Path
 
-from stepjudge.benchmark.assets import Assets, Manifest
-from stepjudge.benchmark.model_files import gather_model
-from stepjudge.benchmark.tokenizer import find_tokenizer, load_tokenizer
+from stepjudge.benchmark.assets import Assets, Manifest, tokenizer_name
+from stepjudge.benchmark.model_files import gather_model, local_model
+from stepjudge.benchmark.tokenizer import find_tokenizer, load_tokenizer, local_tokenizer
 from stepjudge.hparams.settings import Hparams
 
 # Production's, from their published files, so that it needs no download and no token.
@@ -26,14 +26,22 @@ _CONFIGS = {
 _TOKENIZER_SIZES = {"google/gemma-3-27b-it": 262_145}
 
 
+def shapes_are_local(hparams: Hparams, home: Path) -> bool:
+    """Whether `model_shapes` can do without the hub."""
+    name, tokenizer = hparams.benchmark_model_name, tokenizer_name(hparams)
+    has_model = not name or name in _CONFIGS or local_model(name, hparams)
+    return bool(has_model and (tokenizer in _TOKENIZER_SIZES or local_tokenizer(tokenizer, home)))
+
+
 def model_shapes(hparams: Hparams, home: Path) -> Assets:
-    name = hparams.benchmark_model_name or ""
-    tokenizer = hparams.benchmark_tokenizer_name or name
+    name, tokenizer = hparams.benchmark_model_name or "", tokenizer_name(hparams)
     size = _TOKENIZER_SIZES.get(tokenizer) or load_tokenizer(find_tokenizer(tokenizer, home)).size
     if known := _CONFIGS.get(name):
         config = known | (hparams.benchmark_model_config or {})
         changes = {"benchmark_model_name": None, "benchmark_model_config": config}
         hparams = hparams.model_copy(update=changes)
+    elif name and (cached := local_model(name, hparams)):
+        hparams = hparams.model_copy(update={"benchmark_model_name": str(cached)})
     (home / "assets").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=home / "assets") as draft:
         gather_model(hparams, model := Path(draft) / "model")

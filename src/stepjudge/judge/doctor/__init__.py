@@ -1,0 +1,1 @@
+"""Whether this host can judge a benchmark. Whatever is wrong comes with its remedy."""
