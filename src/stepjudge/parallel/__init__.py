@@ -1,4 +1,4 @@
-"""Parts for parallel training that a submission may import. See docs/parallel.md."""
+"""Parts for parallel training that a submission may import."""
 
 from stepjudge.parallel.context import context_parallel
 from stepjudge.parallel.cross_entropy import chunked_head_loss, vocab_parallel_cross_entropy

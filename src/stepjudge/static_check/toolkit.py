@@ -42,7 +42,7 @@ def _unknown(name: str, line: int) -> Iterator[Finding]:
         module, known, first = f"{_TOOLKIT}.{first}", _names(first), rest[0]
     if first != "*" and not first.startswith("__") and first not in known:
         near = difflib.get_close_matches(first, sorted(known), 1)
-        advice = f"Did you mean {near[0]}?" if near else "docs/parallel.md lists its parts."
+        advice = f"Did you mean {near[0]}?" if near else f"help({module}) lists its parts."
         reason = f"{module} has no {first}. {advice}"
         yield Finding(ErrorCode.policy_violation, line, f"{module}.{first}", reason)
 

@@ -23,7 +23,7 @@ def choose_evaluator(urls: Sequence[str], sandbox: str, notify: Callable[[str], 
             "In the process sandbox a file could take over the Ray cluster."
         )
     if not (find_spec("ray") and find_spec("grpc")):
-        raise ErrorCode.invalid_option('Ray is missing. Install the extra: pip install ".[ray]"')
+        raise ErrorCode.invalid_option('Ray is missing. Install it: pip install "ray[client]"')
     # Read on import. Otherwise a call made while the connection is down would start a Ray here.
     os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
     from stepjudge.fleet.evaluators.ray_cluster import RayCluster
