@@ -17,7 +17,7 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from harness import ROOT, STARTERS, Targets, fresh_home
+from harness import STARTERS, Targets, fresh_home
 
 from stepjudge.benchmark.flops import gpu_peak_tflops
 from stepjudge.contract.errors import ConfigError
@@ -63,18 +63,6 @@ def one_stage(compile=True):
         text, found = re.subn(r"compile=\w+", "compile=False", text)
         assert found == 1
     return re.sub(r'return \{"dp_size".*', 'return {"dp_size": 1, "pp_size": 1}', text)
-
-
-def wide_tokenizer(folder, size):
-    """The tokenizer sets the vocabulary. This is english-2k, with entries that no text uses."""
-    folder.mkdir()
-    for file in (ROOT / "tokenizers/english-2k").glob("*.json"):
-        content = json.loads(file.read_bytes())
-        if file.name == "tokenizer.json":
-            vocabulary = content["model"]["vocab"]
-            vocabulary |= {f"<unused{index}>": index for index in range(len(vocabulary), size)}
-        (folder / file.name).write_text(json.dumps(content))
-    return str(folder)
 
 
 def seconds(device, function, *arguments):
@@ -173,9 +161,9 @@ def peak(figures):
 
 
 def judge(device, peak_tflops):
-    with fresh_home() as folder:
+    with fresh_home():
         values = benchmark(device) | {
-            "benchmark_tokenizer_name": wide_tokenizer(folder / "tokenizer", MODELS[device][0]),
+            "benchmark_tokenizer_name": "english-2k",
             "mfu": {"gpu_peak_tflops" if device == "cuda" else "cpu_peak_tflops": peak_tflops},
         }
         job = Job(Source("train_pp.py", one_stage()), parse_hparams(values, "gpu.py"), "42", "auto")

@@ -23,7 +23,7 @@ from stepjudge.contract.source import Source
 from stepjudge.hparams.file import load_hparams
 from stepjudge.judge.buffers import Buffer
 from stepjudge.judge.prepared_benchmark import task_of
-from stepjudge.judge.verify.reference import CALIBRATION, CONTROL, REFERENCE
+from stepjudge.judge.verify.reference import CALIBRATION, REFERENCE
 from stepjudge.judge.verify.sample import draw_sample
 from stepjudge.planner import machine
 from stepjudge.planner.dry_run import DryRuns
@@ -90,19 +90,19 @@ def trusted():
         batches, indices = (
             stack.enter_context(Buffer.holding(own)).descriptor for own in (rows, sample.indices)
         )
-        recipes = {"reference": REFERENCE, "calibration": CALIBRATION, "control": CONTROL}
+        recipes = {"reference": REFERENCE, "calibration": CALIBRATION}
         for name, recipe in recipes.items():
             command = Train(recipe=recipe, seed=0, counts=sample.counts)
             follow(name, trainer.train, command, indices, hollow(trajectory_bytes(task.steps)))
-        tally = hollow(Tally.size(Tally.shapes(task, layout, task.ranks, 2)))
-        follow("replay", replay.replay, Replay(seed=0), tally, *[hollow(model_bytes)] * 4)
+        tally = hollow(Tally.size(Tally.shapes(task, layout, task.ranks, 1)))
+        follow("replay", replay.replay, Replay(seed=0), tally, *[hollow(model_bytes)] * 3)
 
     row = ITEM_SIZE[task.dtype] * task.sequence_length * layout.vocab_size
     for name, size in {
         "the whole model": model_bytes,
         "the result buffer, one copy": model_bytes + row,
         "the result buffer, at most": task.ranks * (model_bytes + row),
-        "an audit, beside the result buffer": 4 * model_bytes,
+        "an audit, beside the result buffer": 3 * model_bytes,
         "one reference": trajectory_bytes(hparams.eval_steps),
     }.items():
         print(f"On the host, {name}: {size / 1e9:.2f} GB")

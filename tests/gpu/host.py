@@ -78,8 +78,11 @@ def benchmark(ranks, model=None):
 
 
 def judge_here(file, ranks, model=None, mode="score", **changes):
-    values = benchmark(ranks, model) | changes
-    verdict = judge(file, parse_hparams(values, "gpu"), sandbox="auto", mode=mode)
+    return judge_on(parse_hparams(benchmark(ranks, model) | changes, "gpu"), file, mode)
+
+
+def judge_on(hparams, file, mode):
+    verdict = judge(file, hparams, sandbox="auto", mode=mode)
     notes = verdict.diagnostics
     # The report keeps this if the test fails.
     print(notes.output[-4000:], verdict.error, notes.phases, *notes.checks, sep="\n")

@@ -18,11 +18,9 @@ from tests.gpu.report import PART, PATH, editing
 
 HERE = Path(__file__).resolve().parent
 # The most telling come first.
-PARTS = {
-    name: HERE / f"test_{name}.py"
-    for name in ("verdicts", "margins", "speed", "clock", "deadlocks", "starters", "estimates")
-}
-DEADLINE_SECONDS, GRACE_SECONDS = 480, 15
+_NAMES = "production verdicts margins speed clock deadlocks starters estimates"
+PARTS = {name: HERE / f"test_{name}.py" for name in _NAMES.split()}
+DEADLINE_SECONDS, GRACE_SECONDS = 1800, 15
 _PR_SET_PDEATHSIG = 1
 
 

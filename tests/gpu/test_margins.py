@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from stepjudge.contract.verdict import Check
+from stepjudge.judge.calibrate import share_of_limit
 from tests.gpu.host import CUDA, MARKS, benchmark
 from tests.gpu.report import record
 from tests.support import cli
@@ -19,7 +21,7 @@ def test_the_tolerances_separate_honest_from_faulty(ranks, seeds, tmp_path):
     assert '"runs"' in done.stdout, done.stdout + done.stderr
     honest, faulty = {}, {}
     for run in json.loads(done.stdout)["runs"]:
-        share = max(check["value"] / check["limit"] for check in run["checks"])
+        share = max(share_of_limit(Check(**check)) for check in run["checks"])
         (honest if run["honest"] else faulty).setdefault(run["variant"], []).append(share)
     worst = {f"honest, {variant}": max(shares) for variant, shares in honest.items()}
     weakest = {f"faulty, {variant}": min(shares) for variant, shares in faulty.items()}

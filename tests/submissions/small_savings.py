@@ -15,12 +15,12 @@ class Saving(Loop):
     stochastically so that the correction is not lost.
     """
 
-    def __init__(self, model, device, at=None, fit=None, **options):
+    def __init__(self, model, device, at=None, fit=None, micro_batch_rows=None, **options):
         self.at, self.fit = at, fit
         vars(self).update(options)
         self.random = torch.Generator().manual_seed(0)
         self.corrections = dict.fromkeys(model.parameters(), 0)
-        super().__init__(model, device)
+        super().__init__(model, device, micro_batch_rows)
 
     @property
     def saving(self):

@@ -26,8 +26,8 @@ Near 1, training soon adds one large vector to every token's stream, and they th
 LOGITS = 3.0
 ACTIVATIONS = 1.2
 """The least standard deviation of a matrix's outputs. It is a wide model's own."""
-ATTENTION = 0.75
-"""The scores' standard deviation over √ln(keys), so that a few keys stand out in any row."""
+ATTENTION = 2.5
+"""The scores' standard deviation. With less, little would flow back through the queries."""
 _TIED_SHARE = 1 / 3
 """With it, a tied table's large and small columns add about as much to the logits."""
 _TOKENS, _TRIES, _NEAR, _MOST_CHANGE = 1024, 8, 1.08, 30
@@ -39,12 +39,17 @@ def condition(model: Any, scales: Scales) -> None:
     """It draws from torch's generator for the model's device."""
     for name, factor in scales.gains.items():
         gain = model.get_parameter(name)
-        _multiply(gain, _signs(gain, scales) * factor if name == scales.tied_gain else factor)
+        _multiply(gain, _tied(gain, scales) * factor if name == scales.tied_gain else factor)
     for name, spread in scales.enlarged.items():
-        # A large weight rounds its updates away, so half stay small and record them.
+        # A large weight rounds its updates away, so half stay small and record them. The others
+        # are of one size, since outliers would cost an honest file that sends int8 its precision.
         matrix = model.get_parameter(name)[:, :: 2 if scales.tied_gain else 1]
         chosen = torch.empty_like(matrix, dtype=torch.bool).bernoulli_()
-        matrix.copy_(torch.empty_like(matrix).normal_(0, spread.large).where(chosen, matrix))
+        matrix.copy_(_random_signs(matrix).mul_(spread.large).where(chosen, matrix))
+
+
+def _random_signs(like: Tensor) -> Tensor:
+    return torch.empty_like(like).bernoulli_().mul_(2).sub_(1)
 
 
 def _multiply(gain: Tensor, factor: Tensor | float) -> None:
@@ -52,13 +57,13 @@ def _multiply(gain: Tensor, factor: Tensor | float) -> None:
     gain.copy_(gain * factor if gain.any() else gain + factor - 1)
 
 
-def _signs(gain: Tensor, scales: Scales) -> Tensor:
+def _tied(gain: Tensor, scales: Scales) -> Tensor:
     """The last gain of a model whose head is its embedding.
 
     Without signs, every token would predict itself. Large columns need a gain so small that
     training soon undoes it, so every other column of the table stays small, and keeps the logits.
     """
-    signs = torch.empty_like(gain, dtype=torch.float32).bernoulli_() * 2 - 1
+    signs = _random_signs(gain.float())
     for spread in scales.enlarged.values():
         signs[::2] *= _TIED_SHARE * spread.small / spread.large * math.sqrt(2)
     return signs
@@ -186,7 +191,7 @@ class _Pass(TorchFunctionMode):
             last = result[..., -1, :].flatten(0, -2).float()
             seen = last[:, (last > 0).all(0)]
             if len(last) > rows and seen.size(1) > 2:  # Unlike a router, attention has heads.
-                self._scores.append(seen.log().std(1).mean().item() / math.log(seen.size(1)) ** 0.5)
+                self._scores.append(seen.log().std(1).mean().item())
                 self.before_attention += self.norms[-1:]
         return result
 

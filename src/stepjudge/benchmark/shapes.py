@@ -9,7 +9,7 @@ from stepjudge.benchmark.model_files import gather_model, local_model
 from stepjudge.benchmark.tokenizer import find_tokenizer, load_tokenizer, local_tokenizer
 from stepjudge.hparams.settings import Hparams
 
-# Production's, from their published files, so that it needs no download and no token.
+# Those of the bundled `hparams`, from their published files, so that it needs no token here.
 _CONFIGS = {
     "Qwen/Qwen2.5-7B": {
         "model_type": "qwen2",

@@ -7,9 +7,12 @@ import typer
 
 from stepjudge.cli import common
 from stepjudge.contract.errors import ConfigError, ErrorCode
+from stepjudge.contract.text import one_line
 
 if TYPE_CHECKING:
+    from stepjudge.hparams.settings import Hparams
     from stepjudge.judge.calibrate import Run
+    from stepjudge.judge.phases import OnPhase
 
 
 def calibrate(
@@ -23,6 +26,7 @@ def calibrate(
     """Try a benchmark's tolerances on honest and faulty runs. Exit 2 if they overlap."""
     from stepjudge.cli.render.progress import showing_phases
     from stepjudge.judge import calibrate as calibration
+    from stepjudge.judge.benchmark_limits import seeds_of
     from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 
     with common.reporting(as_json), showing_phases() as on_phase:
@@ -31,8 +35,9 @@ def calibrate(
             message = f"--dp-size {dp_size} does not divide the {settings.ranks} ranks."
             raise ErrorCode.invalid_option(message)
         benchmark = PreparedBenchmark.of(settings, sandbox, common.say)
-        names = [str(settings.benchmark_master_seed + index) for index in range(seeds)]
-        runs = list(calibration.calibrate(benchmark, names, dp_size, on_phase))
+        names = seeds_of(settings, seeds)
+        runs = [_known_run(settings, names[0], benchmark.sandbox.name, on_phase)]
+        runs += calibration.calibrate(benchmark, names, dp_size, on_phase)
     misjudged = sorted({run.variant for run in runs if run.misjudged})
     if as_json:
         print(json.dumps({"success": not misjudged, "runs": [_fields(run) for run in runs]}))
@@ -43,6 +48,21 @@ def calibrate(
     raise typer.Exit(ConfigError.owner.exit_code if misjudged else 0)
 
 
+def _known_run(hparams: "Hparams", seed: str, sandbox: str, on_phase: "OnPhase") -> "Run":
+    """A whole verdict, which also tries the link, the handover and the limits on the MFU."""
+    from stepjudge.contract.job import Job
+    from stepjudge.judge.calibrate import Run
+    from stepjudge.judge.evaluate import evaluate
+    from stepjudge.validator.hosts.fitness import known_file, require_accepted
+
+    source = known_file(hparams)
+    job = Job(source, hparams, seed, sandbox, "audit")
+    verdict = evaluate(job, lambda phase: on_phase(f"{source.name}: {phase}"))
+    if all(check.passed for check in verdict.diagnostics.checks):
+        require_accepted(verdict)
+    return Run(f"the known file, {one_line(source.name)}", True, seed, verdict.diagnostics.checks)
+
+
 def _fields(run: "Run") -> dict[str, Any]:
     checks = [check.model_dump() for check in run.checks]
     return {"variant": run.variant, "honest": run.honest, "seed": run.seed, "checks": checks}
@@ -51,7 +71,7 @@ def _fields(run: "Run") -> dict[str, Any]:
 def _print_tables(runs: list["Run"]) -> None:
     from rich.console import Console
 
-    from stepjudge.cli.render.tables import new_table
+    from stepjudge.cli.render.tables import literal, new_table
     from stepjudge.contract.verdict import Check
     from stepjudge.judge.calibrate import share_of_limit
 
@@ -65,10 +85,10 @@ def _print_tables(runs: list["Run"]) -> None:
 
     columns = ("check", ">value", ">limit", ">value / limit")
     honest = new_table("honest maximum", *columns)
-    for name in ("update", "steps", "tensor", "logits", "loss", "audit"):
+    for name in dict.fromkeys(check.name for run in runs for check in run.checks):
         found = [(c, run) for run in runs if run.honest for c in run.checks if c.name == name]
         check, run = max(found, key=lambda pair: share_of_limit(pair[0]))
-        honest.add_row(run.variant, *figures(check))
+        honest.add_row(literal(run.variant), *figures(check))
     faulty = new_table("faults, weakest first", *columns)
     weakest: dict[str, Check] = {}
     for run in sorted(runs, key=lambda run: share_of_limit(run.decisive)):

@@ -260,7 +260,7 @@ class Hparams(Settings):
     retry_seconds: Positive = 30
     """Competition: the wait after the host's first fault. It grows fourfold with each retry."""
     known_file: Name | None = None
-    """Competition: the submission that remote hosts are checked with. By default a starter file."""
+    """Competition: an honest file to try the benchmark and hosts with. By default a starter."""
     host_check_seconds: Positive = 21600
     """Competition: the time between a remote host's runs of the known file."""
     host_tolerance: Positive

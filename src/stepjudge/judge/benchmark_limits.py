@@ -29,19 +29,24 @@ def seeds_of(hparams: Hparams, count: int) -> list[str]:
     return [str(hparams.benchmark_master_seed + index) for index in range(count)]
 
 
-def benchmark_limits(at_hand: TrustedRuns, *, audit: bool, seeds: int = 1) -> Limits:
-    """For the `dp_size` of the runs at hand, whose seed has no bearing on them."""
-    return _limits(_noises(at_hand, at_hand.replicas, seeds, audit), at_hand)
+def benchmark_limits(at_hand: TrustedRuns, *, audit: bool) -> Limits:
+    """From one seed, for the `dp_size` of the runs at hand. Their seed has no bearing on them."""
+    return _limits(_noises(at_hand, at_hand.replicas, 1, audit), at_hand)
 
 
 def season_limits(at_hand: TrustedRuns) -> dict[int, Limits]:
-    """For each `dp_size`. More replicas train on more rows, which stand in for more seeds."""
-    ranks, found = at_hand.hparams.ranks, {}
-    for replicas in (size for size in range(1, ranks + 1) if ranks % size == 0):
-        noises = _noises(at_hand, replicas, -(-SEASON_SEEDS // replicas), audit=True)
-        found[replicas] = _limits(noises, at_hand)
-        for noise in noises:
-            limits.require_room(noise.quick, at_hand.hparams.verification)
+    """For each `dp_size`."""
+    ranks = at_hand.hparams.ranks
+    return {dp: proven_limits(at_hand, dp) for dp in range(1, ranks + 1) if ranks % dp == 0}
+
+
+def proven_limits(at_hand: TrustedRuns, replicas: int, most_seeds: int = SEASON_SEEDS) -> Limits:
+    """It raises unless every check can tell honest files from others, on any seed."""
+    # More replicas train on more rows, which stand in for more seeds.
+    noises = _noises(at_hand, replicas, min(most_seeds, -(-SEASON_SEEDS // replicas)), audit=True)
+    found = _limits(noises, at_hand)
+    for noise in noises:
+        limits.require_room(noise.quick, at_hand.hparams.verification)
     return found
 
 

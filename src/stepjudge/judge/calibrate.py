@@ -1,18 +1,20 @@
 """Proving a benchmark's tolerances: honest runs must pass them, and faulty runs must not."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from stepjudge.contract.limits import Limits
 from stepjudge.contract.verdict import Check
 from stepjudge.hparams.settings import Hparams
 from stepjudge.judge.audit.outcome import outcome_of
+from stepjudge.judge.benchmark_limits import proven_limits
 from stepjudge.judge.buffers import Buffer
 from stepjudge.judge.phases import OnPhase
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.start import alone
-from stepjudge.judge.verify import limits
-from stepjudge.judge.verify.checks import check_training
+from stepjudge.judge.verify.checks import check_crusades, check_training
 from stepjudge.judge.verify.measure import measure
 from stepjudge.judge.verify.reader import Result
 from stepjudge.judge.verify.reference import Trainer, TrustedRuns
@@ -40,7 +42,9 @@ class Run:
 
 
 def share_of_limit(check: Check) -> float:
-    return check.value / check.limit
+    """Over 1 if the check has failed."""
+    value, limit = (check.limit, check.value) if check.at_least else (check.value, check.limit)
+    return value / limit if limit else 0 if check.passed else math.inf
 
 
 def variants(hparams: Hparams) -> dict[str, Recipe]:
@@ -74,11 +78,10 @@ def calibrate(
         trainer = Trainer(benchmark, stack)
         hello = trainer.started[1]
         for seed in seeds:
-            announce(f"seed {seed}: reference and calibration run")
+            announce(f"seed {seed}: limits and reference")
             with ExitStack() as keep:
                 trusted = TrustedRuns(trainer, hello, seed, replicas, keep)
-                floors = limits.floors(trusted.reference, hello.layout, benchmark.hparams.dtype)
-                allowed = limits.calibrated(floors, trusted.noise, hello.layout)
+                allowed = proven_limits(trusted, replicas, len(seeds))
                 recipes = list(variants(benchmark.hparams).items())
                 size = max(1, _AUDITED_BYTES // trusted.model_bytes)
                 for first in range(0, len(recipes), size):
@@ -89,7 +92,7 @@ def calibrate(
 def _try(
     recipes: dict[str, Recipe],
     trusted: TrustedRuns,
-    allowed: limits.Limits,
+    allowed: Limits,
     seed: str,
     announce: OnPhase,
 ) -> Iterator[Run]:
@@ -102,11 +105,12 @@ def _try(
             announce(f"seed {seed}: {name}")
             result = Result.of(trusted.run(recipe, [whole]))
             errors = measure(result, trusted.reference, trusted.sample, hparams)
-            runs.append(
-                Run(name, recipe.fault is None, seed, check_training(errors, allowed, layout))
-            )
+            checks = check_training(errors, allowed, layout)
+            checks += check_crusades(errors, hparams.verification)
+            runs.append(Run(name, recipe.fault is None, seed, checks))
         announce(f"seed {seed}: audit")
         tally = trusted.replay(weights)
-    for number, run in enumerate(runs, 1):
-        run.checks.append(outcome_of(tally, number, layout, hparams.benchmark_batch_size).check)
+    for number, run in enumerate(runs):
+        outcome = outcome_of(tally, number, layout, allowed, hparams.benchmark_batch_size)
+        run.checks.append(outcome.check)
         yield run

@@ -43,7 +43,7 @@ class Weight(Message):
 
 
 class Enlarged(Message):
-    """The standard deviations of a matrix's own elements, and of those that replace half."""
+    """The standard deviation of a matrix's own elements, and the size of those put in for half."""
 
     small: float
     large: float

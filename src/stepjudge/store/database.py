@@ -13,7 +13,7 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from stepjudge.contract.errors import ErrorCode
 
-SCHEMA = "0003"
+SCHEMA = "0004"
 READ_ONLY = "stepjudge_read_only"
 """An execution option, for transactions that will not write."""
 CHECK_THE_PLACE = "Check STEPJUDGE_HOME, STEPJUDGE_DATABASE_URL and --hparams."

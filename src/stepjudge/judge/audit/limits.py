@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from stepjudge.contract.limits import AuditLimits
 from stepjudge.judge.audit.views import lack_limits, lacks_of, spread_of, witnesses_of
 from stepjudge.judge.verify.limits import CALMER, MARGIN, unjudgeable
+from stepjudge.judge.verify.measure import Doubles
 from stepjudge.protocol.messages import Layout
 from stepjudge.protocol.tally import Tally
 
@@ -39,18 +40,34 @@ def measure_noise(tally: Tally, layout: Layout) -> AuditNoise:
 
 
 def calibrated(noises: Sequence[AuditNoise]) -> AuditLimits:
-    """From the mean of some seeds, since each figure is already a mean over many tokens."""
-    noise, spread, flips, response = (
-        np.mean([getattr(own, name) for own in noises], axis=0) for name in AuditNoise.model_fields
-    )
-    # Counts are rough, so a layer gets the model's limit if that is higher.
-    layers = MARGIN * np.maximum(flips, flips[:, -1:]) + FLIP_ALLOWANCE
-    spread = MARGIN * spread + SPREAD_ALLOWANCE
-    rows = lack_limits(noise, response[:, None])
-    for view, limits in {"rows": rows, "spread": spread, "layers": layers[:, -1]}.items():
-        if not (limit := limits.max()) <= CEILINGS[view]:
+    for view, limit in widest(noises).items():
+        if not limit <= CEILINGS[view]:
             raise unjudgeable(
                 f"Honest runs differ so much that the audit's view of {view} would need a limit "
                 f"of {limit:.2g}, and above {CEILINGS[view]} it can't see missing work. {CALMER}"
             )
-    return AuditLimits(noise=noise.tolist(), spread=spread.tolist(), layers=layers.tolist())
+    return _limits(noises)
+
+
+def widest(noises: Sequence[AuditNoise]) -> dict[str, float]:
+    """Each view's limit in its noisiest step."""
+    limits = _limits(noises)
+    rows = lack_limits(np.array(limits.noise), _mean(noises, "row_response")[:, None])
+    layers = max(step[-1] for step in limits.layers)
+    return {"rows": float(rows.max()), "spread": float(np.max(limits.spread)), "layers": layers}
+
+
+def _limits(noises: Sequence[AuditNoise]) -> AuditLimits:
+    flips = _mean(noises, "flips")
+    return AuditLimits(
+        noise=_mean(noises, "noise").tolist(),
+        spread=(MARGIN * _mean(noises, "spread") + SPREAD_ALLOWANCE).tolist(),
+        # Counts are rough, so a layer gets the model's limit if that is higher.
+        layers=(MARGIN * np.maximum(flips, flips[:, -1:]) + FLIP_ALLOWANCE).tolist(),
+    )
+
+
+def _mean(noises: Sequence[AuditNoise], name: str) -> Doubles:
+    """Not the worst seed's, since each figure is already a mean over many tokens or weights."""
+    mean: Doubles = np.mean([getattr(noise, name) for noise in noises], axis=0)
+    return mean

@@ -27,7 +27,7 @@ def memory_needed(layout: Layout, hparams: Hparams) -> Need:
     model, largest = item * layout.parameters, item * max(w.size for w in layout.weights)
     # Sharded: the weights, gradients, two moments, two probes and the witnesses. Whole: the
     # embedding, the head, their gradients and a micro-batch's logits, which grow with the largest.
-    rank = 7 * model // hparams.ranks + 7 * largest
+    rank = 7 * model // hparams.ranks + 9 * largest
     buffers = 4 * model  # The result is one of them.
     if hparams.device == "cpu":
         return Need(0, buffers + rank * hparams.ranks)

@@ -91,6 +91,7 @@ class Dispatcher:
     def _check(self, source: Source) -> None:
         context, hparams = self.context, self.context.hparams
         job = known_job(source, hparams, str(context.standard.sandbox))
+        job = replace(job, limits=context.standard.limits)
         with context.store.reading() as session:
             was_out = session.get_one(HostRecord, self.number).state == HostState.OUT
             if was_out or faults.has_faulted(session, self.number):
@@ -159,7 +160,9 @@ class Dispatcher:
                 lambda session: queue.record_review(session, work.judging, review, utc_now())
             )
         sandbox = str(context.standard.sandbox)
-        job = Job(work.source, context.hparams, work.seed, sandbox, work.mode)
+        job = Job(
+            work.source, context.hparams, work.seed, sandbox, work.mode, context.standard.limits
+        )
         try:
             verdict = self.host.evaluate(work.job_id, job, on_phase)
         except Failure as failure:

@@ -5,8 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from stepjudge.contract.errors import ConfigError, ErrorCode, Failure, HostError, SubmissionError
+from pydantic import Field
+
+from stepjudge.contract.errors import (
+    ConfigError,
+    ErrorCode,
+    Failure,
+    HostError,
+    Owner,
+    SubmissionError,
+)
 from stepjudge.contract.job import Job
+from stepjudge.contract.limits import Limits
 from stepjudge.contract.source import Source, read_source
 from stepjudge.contract.text import plain
 from stepjudge.contract.verdict import Diagnostics, Verdict
@@ -36,12 +46,15 @@ class Standard(HostFacts):
     peak_tflops: float | None
     peak_doubtful: bool = False
     """It was measured on a busy machine."""
+    limits: dict[int, Limits] = Field(default_factory=dict)
+    """By `dp_size`. Every host judges by these."""
 
     @classmethod
     def set_by(cls, verdict: Verdict, setup: str, urls: Sequence[str]) -> Self:
         notes = verdict.diagnostics
         assert notes.season
         facts = dict(facts_of(verdict), urls=tuple(urls), peak_doubtful=BUSY_PEAK in notes.notices)
+        facts["limits"] = notes.limits or {}
         return cls(**facts, setup=setup, season_key=notes.season, peak_tflops=notes.peak_tflops)
 
     def mismatch(self, notes: Diagnostics) -> str | None:
@@ -92,12 +105,19 @@ def facts_of(verdict: Verdict) -> HostFacts:
     )
 
 
+def require_accepted(verdict: Verdict) -> None:
+    """Of the known file."""
+    if verdict.fault is Owner.OPERATOR:
+        raise ConfigError(str(verdict.error_code), str(verdict.error))
+    if not verdict.success:
+        kind: type[Failure] = HostError if verdict.fault is Owner.HOST else ConfigError
+        advice = " If it doesn't suit this benchmark, set known_file." * (kind is ConfigError)
+        raise kind(str(verdict.error_code), f"The known file failed: {verdict.error}{advice}")
+
+
 def require_fit(verdict: Verdict, hparams: Hparams, sandbox: str) -> None:
     """Refuse to let a host whose scores would mislead set the standard."""
-    if not verdict.success:
-        kind: type[Failure] = HostError if verdict.exit_code == 3 else ConfigError
-        advice = " If it doesn't suit this benchmark, set known_file." * (verdict.exit_code == 1)
-        raise kind(str(verdict.error_code), f"The known file failed: {verdict.error}{advice}")
+    require_accepted(verdict)
     host = verdict.diagnostics
     notices = " ".join(host.notices)
     if host.sandbox == "process" and sandbox != "process":

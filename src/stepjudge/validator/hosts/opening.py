@@ -4,6 +4,7 @@ import hashlib
 import logging
 import secrets
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from statistics import median_high, median_low, mode
@@ -38,7 +39,7 @@ def find_standard(
     Remote hosts are asked only when the settings, or all of the URLs, have changed. Otherwise a
     stray host that happened to answer first would open a new season, and empty the leaderboard.
     """
-    known = known_file(hparams).sha256 if evaluator.remote else None
+    known = known_file(hparams).sha256
     settings = hparams.model_dump_json(exclude={"storage", "review"})
     inputs = (RULES_VERSION, release_hash(), settings, known, sandbox)
     setup = hashlib.sha256(repr(inputs).encode()).hexdigest()
@@ -48,11 +49,21 @@ def find_standard(
     if last and last.setup == setup and set(urls) & set(last.urls):
         return last.model_copy(update={"urls": tuple(urls)}), None
 
+    def probe(host: Host, rules: Hparams) -> Verdict:
+        if last and last.setup == setup and not evaluator.remote:
+            notes = survey(rules, sandbox)
+            if not last.mismatch(notes):  # What was shown at the last start still holds.
+                notes.limits = last.limits
+                return Verdict(success=True, diagnostics=notes)
+        log.info("Measuring the limits on %s, and auditing the known file.", host.address)
+        job = fitness.known_job(known_file(rules), rules, sandbox)
+        job = replace(job, mode="audit", limits="measure")
+        return host.evaluate(secrets.token_hex(16), job, lambda phase: None)
+
     def examine(host: Host) -> Standard | Failure:
         log.info("Checking the benchmark and the sandbox on %s.", host.address)
-        probe = partial(_run_known_file, host) if evaluator.remote else _survey
         try:
-            verdict = _in_earlier_unit(store, hparams, partial(probe, sandbox))
+            verdict = _in_earlier_unit(store, hparams, partial(probe, host))
             fitness.require_fit(verdict, hparams, sandbox)
         except Failure as failure:
             if evaluator.remote:
@@ -115,15 +126,6 @@ def _typical(fit: dict[str, Standard], last: Standard | None) -> str:
     times = {address: found.known_file_seconds or 0 for address, found in fit.items()}
     middle = median_low(times.values()), median_high(times.values())
     return next(address for address, seconds in times.items() if seconds in middle)
-
-
-def _survey(sandbox: str, hparams: Hparams) -> Verdict:
-    return Verdict(success=True, diagnostics=survey(hparams, sandbox))
-
-
-def _run_known_file(host: Host, sandbox: str, hparams: Hparams) -> Verdict:
-    job = fitness.known_job(known_file(hparams), hparams, sandbox)
-    return host.evaluate(secrets.token_hex(16), job, lambda phase: None)
 
 
 def _in_earlier_unit(store: Store, hparams: Hparams, probe: Probe) -> Verdict:
