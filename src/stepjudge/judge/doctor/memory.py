@@ -31,6 +31,7 @@ def memory_needed(layout: Layout, hparams: Hparams) -> Need:
     buffers = 4 * model  # The result is one of them.
     if hparams.device == "cpu":
         return Need(0, buffers + rank * hparams.ranks)
+    rank += rank // 14  # For CUDA, NCCL and the allocator's slack.
     return Need(rank * (hparams.ranks if hparams.docker.share_gpu else 1), buffers)
 
 
