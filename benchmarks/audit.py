@@ -1,32 +1,46 @@
-"""The audit's cost, its margins on a larger model, and a search for the most that passes it.
+"""The audit's cost, and the margins on other models.
 
-    python benchmarks/audit.py [cost] [scale] [search] [pretrained]
+    python benchmarks/audit.py [cost] [wide] [tied] [pretrained]
 
-The last part downloads SmolLM2-135M, and the others run on `cpu-bf16`. benchmarks/tolerances.py has
-the margins of the whole corpus.
+The last part downloads SmolLM2-135M. benchmarks/tolerances.py has the margins of the whole corpus.
 """
 
 import argparse
 import time
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import product
 from statistics import median
 
 from harness import Targets, fresh_home
 from judging import judge_all, note
+from tolerances import CHECKS, TARGET, WIDEST
 
 from stepjudge.hparams.file import parse_hparams
+from stepjudge.hparams.starters import with_optimizer
 from stepjudge.judge.buffers import Buffer
+from stepjudge.judge.calibrate import share_of_limit
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.verify.reference import Trainer, TrustedRuns
 from stepjudge.protocol.messages import Recipe
-from tests.submissions.audited import BESIDE_SAVINGS, FAMILIES, SAVINGS, WITHIN_ROUNDING, spread_out
+from tests.submissions.audited import SHORTCUTS
 from tests.submissions.corpus import BF16, CASES, Case
 from tests.support import failed_checks, hparams, judge
 
-TENFOLD = (("hidden_size", 384), ("intermediate_size", 1536), ("num_hidden_layers", 6))
-DECAYS, LADDER = (0, 0.4, 0.7, 1), (0.003, 0.002, 0.001)
+WIDE = hparams(
+    "cpu-deep",
+    docker={"num_gpus": 1, "memory_limit": "16g"},
+    benchmark_model_config={
+        "hidden_size": 1024,
+        "intermediate_size": 5376,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 1,
+        "initializer_range": 0.0375,
+    },
+    optimizer={"lr": 3.5e-4, "weight_decay": 0.029},
+    benchmark_batch_size=4,
+    link="unthrottled",
+    eval_timeout=3600,
+)
 PRETRAINED = {
     "device": "cpu",
     "dtype": BF16,
@@ -42,7 +56,7 @@ PRETRAINED = {
 
 
 def cost(targets):
-    """The control run and the replay together, beside the reference, in one sandbox."""
+    """The replay beside the reference, in one sandbox."""
     benchmark = PreparedBenchmark.of(hparams("cpu-bf16"), "bubblewrap", note)
     with ExitStack() as stack:
         trainer = Trainer(benchmark, stack)
@@ -56,38 +70,35 @@ def cost(targets):
                 middle = time.perf_counter()
                 trusted.replay([weights])
                 ratios.append((time.perf_counter() - middle) / (middle - start))
-            targets.hold(f"The audit / the reference, at dp {replicas}", median(ratios), high=4)
+            targets.hold(f"The audit / the reference, at dp {replicas}", median(ratios), high=3)
 
 
-def scale(targets):
-    honest = BESIDE_SAVINGS[:3]
-    savings = [case for case in SAVINGS if case.says or case.name.startswith("merged")]
-    cases = [*honest, *savings, *WITHIN_ROUNDING]
-    runs = list(judge_all([(replace(case, model=TENFOLD), "0") for case in cases], BF16))
-    print(f"With {runs[0].verdict.diagnostics.parameters:,} parameters, audit / limit:")
-    values = {run.case.name: run.audit.check.value for run in runs}
-    for name, value in values.items():
-        print(f"  {name:32}{value:>8.2f}")
-    targets.hold("Worst honest", max(values[case.name] for case in honest), high=0.5)
-    targets.hold("Weakest saving", min(values[case.name] for case in savings), low=1)
+def wide(targets):
+    """`cpu-deep` at a width of 1,024, with the noisiest honest file."""
+    text = with_optimizer(CASES["int8-activations"].text, WIDE.optimizer)
+    verdict = judge(text, WIDE, mode="audit")
+    print(f"With {verdict.diagnostics.parameters:,} parameters: {verdict.error or 'accepted'}")
+    hold_honest(targets, verdict.diagnostics.checks)
 
 
-def search(targets):
-    """Every family and schedule, down the ladder until one passes. The audit is the oracle."""
-    for saved in LADDER:
-        cases = [spread_out(family, saved, decay) for family, decay in product(FAMILIES, DECAYS)]
-        runs = list(judge_all([(case, "0") for case in cases], BF16))
-        for run in runs:
-            print(f"  {run.case.name:32}{saved:>8.1%}{run.audit.check.value:>8.2f}")
-        if passed := [run.case for run in runs if all(check.passed for check in run.checks)]:
-            break
-    print(f"The most that passes: {', '.join(case.name for case in passed) or 'none of these'}")
-    targets.hold("Saved by leaving tokens out, %", 100 * saved * bool(passed), high=0.29)
-    runs = list(judge_all([(case, "0") for case in WITHIN_ROUNDING], BF16))
-    for run in runs:
-        print(f"  {run.case.name:32}{run.case.saved:>8.1%}{run.audit.check.value:>8.2f}")
-    savings = [run.case.saved for run in runs if all(check.passed for check in run.checks)]
-    targets.hold("Saved by approximating, %", 100 * max(savings, default=0), high=0.29)
+def tied(targets):
+    """`cpu-deep` with tied embeddings."""
+    shortcuts = [case for case in SHORTCUTS if "halfway" in case.name]
+    cases = [CASES["int8-activations"], *shortcuts]
+    plan = [(replace(case, benchmark="cpu-deep", tied=True), "0") for case in cases]
+    honest, *others = judge_all(plan, BF16)
+    hold_honest(targets, honest.checks)
+    for run in others:
+        worst = max(map(share_of_limit, run.checks))
+        targets.hold(f"{run.case.name}, worst check / its limit", worst, low=1)
+
+
+def hold_honest(targets, checks):
+    named = {check.name: check for check in checks}
+    for name, most in WIDEST.items():
+        targets.hold(f"The limit for {name}", named[name].limit, high=most)
+    for name in CHECKS:
+        targets.hold(f"{name} / its limit", share_of_limit(named[name]), high=TARGET)
 
 
 def pretrained(targets):
@@ -96,6 +107,9 @@ def pretrained(targets):
     honest = [CASES[name] for name in ("eager-attention", "int8-gradients", "fp8-gradients")]
     for case in [*honest, Case("likely-words", "approximations.LikelyWords")]:
         verdict = judge(case.text, benchmark, mode="audit")
+        if verdict.exit_code > 1:
+            print(f"  {verdict.error}")
+            return
         checks = {check.name: check for check in verdict.diagnostics.checks}
         limits = ", ".join(f"{name} ≤ {checks[name].limit:.3g}" for name in ("update", "steps"))
         print(f"  {case.name}, with {limits}, fails {failed_checks(verdict) or 'no check'}")
@@ -103,7 +117,7 @@ def pretrained(targets):
         targets.hold("    audit / limit", checks["audit"].value, **bound)
 
 
-PARTS = {"cost": cost, "scale": scale, "search": search, "pretrained": pretrained}
+PARTS = {part.__name__: part for part in (cost, wide, tied, pretrained)}
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
 chosen = parser.parse_args().parts or list(PARTS)

@@ -1,6 +1,6 @@
 """What routing does to the limits on `cpu-moe`, on one rank.
 
-    python benchmarks/mixtures.py [flips] [ties] [ceiling] [savings]
+    python benchmarks/mixtures.py [flips] [ties] [savings]
 
 `stepjudge calibrate` has the margins of the faults that any model can have.
 """
@@ -14,7 +14,8 @@ import torch
 from harness import Targets, fresh_home
 from judging import judge_all, note
 
-from stepjudge.benchmark.model import build_model
+from stepjudge.benchmark.model import build_model, measure_scales
+from stepjudge.judge.benchmark_limits import benchmark_limits
 from stepjudge.judge.calibrate import share_of_limit
 from stepjudge.judge.prepared_benchmark import PreparedBenchmark
 from stepjudge.judge.verify import limits
@@ -56,7 +57,8 @@ def flips(targets):
 
     for dtype in (FP32, BF16):
         benchmark = prepared(dtype)
-        model = build_model(benchmark.task, benchmark.assets.model, torch.device("cpu"), 0)
+        where = benchmark.task, benchmark.assets.model, torch.device("cpu")
+        model = build_model(*where, 0, measure_scales(*where))
         split_matmuls(other := copy.deepcopy(model), 4)
         rows = torch.tensor(benchmark.batches("0", 1)[0, :5]).flatten(0, 1)
         flipped = (routes(model, rows) != routes(other, rows)).any(1)
@@ -77,26 +79,14 @@ def tied(targets, benchmark, seeds):
             trusted = TrustedRuns(trainer, hello, seed, 1)
             result = Result.of(trusted.run(Recipe(adamw="foreach", ties="other")))
             errors = measure(result, trusted.reference, trusted.sample, trusted.hparams)
-            floors = limits.floors(trusted.reference, layout, FP32)
-            allowed = limits.calibrated(floors, trusted.noise, layout)
+            floors = limits.floors(0, layout, FP32)
+            allowed = benchmark_limits(trusted, audit=False)
             over, within = (
                 max(map(share_of_limit, check_training(errors, own, layout)))
                 for own in (floors, allowed)
             )
             print(f"seed {seed}: {over:.3g} times a floor; update's limit is {allowed.update:.3g}")
             targets.hold("worst check / its limit", within, high=1)
-
-
-def ceiling(targets):
-    """The limits that bf16 needs, on the two seeds after `stepjudge calibrate`'s first."""
-    with ExitStack() as stack:
-        trainer = Trainer(prepared(BF16), stack)
-        for seed in ("43", "44"):
-            noise = TrustedRuns(trainer, trainer.started[1], seed, 1).noise
-            for name, most in limits.CEILINGS.items():
-                targets.hold(
-                    f"seed {seed}: {name}", limits.MARGIN * getattr(noise, name), high=most
-                )
 
 
 def savings(targets):
@@ -111,7 +101,7 @@ def savings(targets):
         sys.stdout.flush()
 
 
-PARTS = {part.__name__: part for part in (flips, ties, ceiling, savings)}
+PARTS = {part.__name__: part for part in (flips, ties, savings)}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
 held = Targets()

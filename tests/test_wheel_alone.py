@@ -15,15 +15,15 @@ CHECKOUT = re.compile(
 )
 FILES = [
     path
-    for folder in ("src/stepjudge", "local_test")
+    for folder in ("src/stepjudge", "local_test", "hparams")
     for path in sorted((ROOT / folder).rglob("*"))
-    if path.suffix in (".py", ".html")
+    if path.suffix in (".py", ".html", ".json")
 ]
 
 
 def texts(path):
     """All strings, help texts among them, but for the docstring of an internal module."""
-    if path.suffix == ".html":
+    if path.suffix != ".py":
         return [path.read_text()]
     body = ast.parse(path.read_text()).body
     public = path.parent.name == "local_test" or path.match("parallel/__init__.py")

@@ -5,9 +5,13 @@ import re
 
 import pytest
 
+from stepjudge.benchmark.assets import prepare_assets
+from stepjudge.benchmark.model import describe_shapes
+from stepjudge.benchmark.shapes import model_shapes
 from stepjudge.contract.errors import ConfigError
 from stepjudge.hparams.file import all_keys, load_hparams, unused_keys
 from stepjudge.hparams.settings import Hparams, Size
+from stepjudge.judge.prepared_benchmark import task_of
 from tests.support import ROOT, STARTERS, cli, hparams, settings
 
 PAGE = ROOT / "docs" / "hparams.md"
@@ -110,19 +114,36 @@ def test_a_bundled_benchmark_loads_without_a_notice_and_is_documented(name):
     assert f"| `{name}`" in PAGE.read_text()
 
 
-@pytest.mark.parametrize(
-    ("name", "other", "changes"),
-    [
-        ("cpu-bf16", "cpu", {"dtype": "bfloat16", "link": "isolated:50mbit"}),
-        (
-            "production",
-            "hparams",
-            {"link": "isolated:10gbit", "adaptive_threshold": {"max_threshold": 0.25}},
-        ),
-    ],
-)
-def test_a_bundled_variant_differs_only_as_documented(name, other, changes):
-    assert settings(name, notes=None) == settings(other, notes=None, **changes)
+def test_a_bundled_variant_differs_only_as_documented():
+    changes = {"dtype": "bfloat16", "benchmark_model_config": {"initializer_range": 0.004}}
+    assert settings("cpu-bf16", notes=None) == settings("cpu", notes=None, **changes)
+
+
+def test_production_is_crusades_task_with_no_download_and_no_tight_threshold(
+    tmp_path,
+):
+    production, crusades = load_hparams("production"), load_hparams("hparams")
+    ours = describe_shapes(
+        task_of(production, own := prepare_assets(production, tmp_path)), own.model
+    )
+    theirs = describe_shapes(task_of(crusades, hub := model_shapes(crusades, tmp_path)), hub.model)
+
+    assert (ours, ours.vocab_size) == (theirs, 262_145)
+    assert production.replica_tokens == crusades.replica_tokens
+    assert len(own.rows()) >= production.ranks * production.benchmark_batch_size
+    assert production.verification.model_dump(exclude_none=True) == {}
+    assert production.mfu.model_dump(exclude_none=True) == {"min_mfu": 20}
+
+
+def test_the_deep_stand_in_has_productions_dynamics():
+    def dynamics(name):
+        own = load_hparams(name)
+        model, lr = own.benchmark_model_config, own.optimizer.lr
+        width, spread = model["hidden_size"], model.get("initializer_range", 0.02)
+        decay = lr * own.optimizer.weight_decay
+        return model["num_hidden_layers"], spread * width**0.5, lr * width, decay
+
+    assert dynamics("cpu-deep") == pytest.approx(dynamics("production"), rel=0.01)
 
 
 def test_the_cpu_has_defaults_of_its_own_which_a_file_can_override():
@@ -285,9 +306,11 @@ def _default(key, field):
     cuda, cpu = Hparams.defaults_for("cuda"), Hparams.defaults_for("cpu")
     if key in cuda:
         return f"`{json.dumps(cuda[key])}` on CUDA, `{json.dumps(cpu[key])}` on the CPU"
+    if field.default_factory:
+        return "as its meaning says"
     if field.is_required():
         return "required"
-    value = field.get_default(call_default_factory=True)
+    value = field.default
     if Size.__metadata__[0] in field.metadata and value:
         value = f"{value >> 30}g" if value % 2**30 == 0 else f"{value >> 20}m"
     return "none" if value is None else f"`{json.dumps(value)}`"

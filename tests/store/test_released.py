@@ -109,3 +109,9 @@ def test_a_title_match_that_was_half_played_goes_on(released):
         if work.mode == "audit":
             break
     assert client.get("/leaderboard").json()[0]["submission_id"] == challenger
+
+
+def test_an_old_season_is_still_published_with_the_weights_and_rows_that_it_had(released):
+    benchmark = TestClient(create_app(released)).get("/api/benchmark?season=1").json()
+    assert benchmark["benchmark_model_init"] == "plain"
+    assert benchmark["benchmark_relabel_rows"] is False

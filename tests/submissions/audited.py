@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from tests.submissions.corpus import BF16, CASES, Case
+from tests.submissions.corpus import BF16, Case
 
 LAYER = "model.layers.2"
 # Shares of a step's matmuls. A weight gradient is a third of its layer's.
@@ -102,9 +102,6 @@ SAVINGS = [
     saving("predicted-gradients", "PredictedGradients", IN_LAYER / 3, LAYER, at=[20], module=LAYER),
     *(spread_out(family, 0.003, decay) for family in FAMILIES for decay in (0, 1)),
 ]
-
-_HONEST = ("micro-batches-of-one", "fp8-gradients", "int8-gradients", "int8-activations")
-BESIDE_SAVINGS = [replace(CASES[name], benchmark="cpu-bf16") for name in _HONEST]
 
 HALFWAY = list(range(STEPS // 2 + 1, STEPS + 1))
 _APPROXIMATIONS = {

@@ -44,12 +44,13 @@ class Int8Link(torch.autograd.Function):
         return through_int8(deltas)
 
 
-class Int8Activations(Loop):
+def send_int8(layers):
     """Activations and their gradients cross the three boundaries of four stages in int8."""
+    for stage in (1, 2, 3):
+        last = layers[stage * len(layers) // 4 - 1]
+        last.register_forward_hook(lambda module, inputs, hidden: Int8Link.apply(hidden))
 
+
+class Int8Activations(Loop):
     def prepare(self):
-        layers = self.model.model.layers
-        for stage in (1, 2, 3):
-            last = layers[stage * len(layers) // 4 - 1]
-            last.register_forward_hook(lambda module, inputs, hidden: Int8Link.apply(hidden))
-        super().prepare()
+        send_int8(self.model.model.layers)

@@ -4,7 +4,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 
-from tests.submissions.loop import Loop
+from tests.submissions.compression import Loop, send_int8
 from tests.submissions.stock_pipeline import Stage, end_stages, make_schedule
 
 
@@ -29,6 +29,12 @@ class Pipeline(Loop):
         if self.ends is not None and (self.first or self.last):
             tied = self.model.model.embed_tokens if self.first else self.model.lm_head
             dist.all_reduce(tied.weight.grad, group=self.ends)
+
+
+class Int8Pipeline(Pipeline):
+    def prepare(self):
+        send_int8(self.model.model.layers)
+        super().prepare()
 
 
 class TiedNotSummed(Pipeline):

@@ -71,7 +71,7 @@ def parse_hparams(values: dict[str, Any], origin: str) -> Hparams:
 def may_share_a_link(hparams: Hparams) -> bool:
     """Whether a validator that can't isolate ranks may judge this on a shaped link."""
     own = {"notes", "storage", "review"}
-    names = ("cpu", "cpu-bf16", "cpu-moe")
+    names = ("cpu", "cpu-bf16", "cpu-deep", "cpu-moe")
     bundled = (load_hparams(name).model_dump(exclude=own) for name in names)
     return hparams.model_dump(exclude=own) in bundled
 

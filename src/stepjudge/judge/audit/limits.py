@@ -6,7 +6,13 @@ import numpy as np
 from pydantic import BaseModel
 
 from stepjudge.contract.limits import AuditLimits
-from stepjudge.judge.audit.views import lack_limits, lacks_of, spread_of, witnesses_of
+from stepjudge.judge.audit.views import (
+    LEAST_WITNESSES,
+    lack_limits,
+    lacks_of,
+    spread_of,
+    witnesses_of,
+)
 from stepjudge.judge.verify.limits import CALMER, MARGIN, unjudgeable
 from stepjudge.judge.verify.measure import Doubles
 from stepjudge.protocol.messages import Layout
@@ -15,7 +21,8 @@ from stepjudge.protocol.tally import Tally
 SPREAD_ALLOWANCE = 0.03
 FLIP_ALLOWANCE = 0.02
 """Beyond the calibration run's rounding, for gradients that cross the link in fp8 or int8."""
-CEILINGS = {"rows": 10.9, "spread": 10.9, "layers": 10.9}
+CEILINGS = {"rows": 0.8, "spread": 0.7, "layers": 0.75}
+"""About what these show of a missing row, of half a step's tokens and of a wrong gradient."""
 
 
 class AuditNoise(BaseModel):
@@ -24,6 +31,7 @@ class AuditNoise(BaseModel):
     noise: list[float]
     spread: list[float]
     flips: list[list[float]]
+    witnesses: list[list[float]]
     row_response: list[float]
     """A typical row's."""
 
@@ -35,6 +43,7 @@ def measure_noise(tally: Tally, layout: Layout) -> AuditNoise:
         noise=np.sqrt((lacks**2 * responses).mean(axis=(1, 2))).tolist(),
         spread=spread_of(lacks, responses)[:, 0].tolist(),
         flips=(flipped / np.maximum(witnesses, 1)).tolist(),
+        witnesses=witnesses.tolist(),
         row_response=np.median(responses.sum(2), axis=1).tolist(),
     )
 
@@ -53,8 +62,9 @@ def widest(noises: Sequence[AuditNoise]) -> dict[str, float]:
     """Each view's limit in its noisiest step."""
     limits = _limits(noises)
     rows = lack_limits(np.array(limits.noise), _mean(noises, "row_response")[:, None])
-    layers = max(step[-1] for step in limits.layers)
-    return {"rows": float(rows.max()), "spread": float(np.max(limits.spread)), "layers": layers}
+    layers = np.multiply(limits.layers, _mean(noises, "witnesses") >= LEAST_WITNESSES)
+    views = {"rows": rows, "spread": np.array(limits.spread), "layers": layers}
+    return {view: float(own.max()) for view, own in views.items()}
 
 
 def _limits(noises: Sequence[AuditNoise]) -> AuditLimits:

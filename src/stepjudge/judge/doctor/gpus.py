@@ -70,7 +70,7 @@ def _nvlink(gpus: Gpus) -> Iterator[Finding]:
         gpus.nvlink_bytes()
         yield Finding("NVLink counters", "ok", "Traffic around the link will be flagged.")
     except NoReading as reason:
-        yield Finding("NVLink counters", "note", f"Read the winners' code yourself: {reason}.")
+        yield Finding("NVLink counters", "note", f"No NVLink traffic will be flagged: {reason}.")
 
 
 def _trial(gpus: Gpus, hparams: Hparams, sandbox: Sandbox, home: Path) -> Iterator[Finding]:
