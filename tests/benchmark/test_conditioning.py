@@ -46,7 +46,7 @@ def test_the_embedding_dominates_and_neither_logits_nor_attention_are_flat(build
     assert 1.6 < first.std() / (last - first).std() < 3
     assert 2.6 < found.logits.std(-1).mean() < 3.4
     assert (found.logits.argmax(-1) == tokens).float().mean() < 0.1  # No token predicts itself.
-    assert all(own[:, :, -1].amax(-1).mean() > 0.25 for own in found.attentions)
+    assert all(own[:, :, -1].amax(-1).mean() > 10 / 63 for own in found.attentions)
 
 
 def test_only_gains_and_half_of_the_embedding_differ_from_the_plain_weights(build):

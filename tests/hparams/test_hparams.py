@@ -303,14 +303,14 @@ def fresh_page():
 
 
 def _default(key, field):
-    cuda, cpu = Hparams.defaults_for("cuda"), Hparams.defaults_for("cpu")
+    cuda, cpu = Hparams.defaults_for({}), Hparams.defaults_for({"device": "cpu"})
+    if key in cuda and cuda[key] != Hparams.defaults_for({"benchmark_model_init": "plain"})[key]:
+        return f"`{json.dumps(cuda[key])}` with `random` weights only"
     if key in cuda:
         return f"`{json.dumps(cuda[key])}` on CUDA, `{json.dumps(cpu[key])}` on the CPU"
-    if field.default_factory:
-        return "as its meaning says"
     if field.is_required():
         return "required"
-    value = field.default
+    value = field.get_default(call_default_factory=True)
     if Size.__metadata__[0] in field.metadata and value:
         value = f"{value >> 30}g" if value % 2**30 == 0 else f"{value >> 20}m"
     return "none" if value is None else f"`{json.dumps(value)}`"

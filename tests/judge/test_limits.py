@@ -104,8 +104,11 @@ def test_a_large_embedding_blinds_neither_its_own_check_nor_crusades_thresholds(
 
 def test_another_way_to_round_the_decay_of_large_weights_meets_the_floors():
     by_hand = """
+    def decay(weight):
+        weight.data.sub_(weight.data * 1e-5)
+
     for weight in model.parameters():
-        weight.register_post_accumulate_grad_hook(lambda own: own.data.add_(own.data, alpha=-1e-5))
+        weight.register_post_accumulate_grad_hook(decay)
     """
     text = submission(by_hand).replace("weight_decay=0.1", "weight_decay=0")
     model = {"initializer_range": 0.2}

@@ -13,6 +13,8 @@ from tests.support import STARTERS, cli, failed_checks, hparams, judge, model_fo
 
 slow, exhaustive = pytest.mark.slow, pytest.mark.exhaustive
 SGD = {"name": "sgd", "lr": 0.1, "weight_decay": 0.1}
+# At this learning rate, one change to a tiny conditioned model soon changes all its gradients.
+PLAIN = {"benchmark_model_init": "plain"}
 MIXTURE = model_for(STARTERS / "train_ep.py")
 
 
@@ -75,7 +77,7 @@ def test_a_small_saving_fails_the_audit_in_bfloat16(loop, options):
 
 def test_decay_alone_counts_as_no_progress():
     """It moves these weights many times as far as their gradients do."""
-    verdict = judged(file("mixtures.UntrainedExperts"), **MIXTURE)
+    verdict = judged(file("mixtures.UntrainedExperts"), **MIXTURE, **PLAIN)
 
     [tensor] = [check for check in verdict.diagnostics.checks if check.name == "tensor"]
     assert verdict.error_code == "weight_mismatch"
@@ -112,7 +114,7 @@ def changed(old, new):
     ],
 )
 def test_another_rule_is_told_the_right_one(text, says):
-    verdict = judged(text)
+    verdict = judged(text, **PLAIN)
 
     assert "trains with torch.optim.SGD(lr=0.1, weight_decay=0.1)." in verdict.error
     assert re.search(says, verdict.diagnostics.likely_cause or ""), verdict.error
@@ -121,7 +123,7 @@ def test_another_rule_is_told_the_right_one(text, says):
 @exhaustive
 def test_explain_names_a_factor_that_is_the_same_in_every_step():
     explanation = judged(
-        changed("* share)", "* share * 4)"), mode="explain"
+        changed("* share)", "* share * 4)"), mode="explain", **PLAIN
     ).diagnostics.explanation
 
     assert (explanation.step, explanation.module) == (1, None)

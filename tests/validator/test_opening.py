@@ -41,7 +41,7 @@ def test_no_season_opens_where_an_honest_file_could_fail(
 
 def test_the_first_hosts_limits_hold_for_all_and_are_published(competition):
     first, second = (ScriptedHost(competition, name, limits=LIMITS) for name in "ab")
-    competition.open("second", fleet=[first, second])
+    competition.open(fleet=[first, second])
     competition.step(second)
     competition.enter("ada", 30, 30, on=second)
 

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from stepjudge.protocol.messages import Enlarged, Scales
+from stepjudge.protocol.messages import Enlarged, Scales, Task
 
 SHORTCUT = 2.0
 """The embedding over the summed output of all layers, as standard deviations.
@@ -70,9 +70,9 @@ def _tied(gain: Tensor, scales: Scales) -> Tensor:
 
 
 @torch.no_grad()
-def find_scales(model: Any, sequence_length: int) -> Scales:
+def find_scales(model: Any, task: Task) -> Scales:
     """`model` has plain weights and eager attention, and is of no use afterwards."""
-    search = _Search(model, min(sequence_length - 1, _TOKENS))
+    search = _Search(model, min(task.sequence_length - 1, _TOKENS))
     plain, table = search.look(), search.table
     last = plain.norms[-1] if plain.norms else search.head
     search.factors |= {
@@ -92,6 +92,8 @@ def find_scales(model: Any, sequence_length: int) -> Scales:
     raise_shortcut()
     search.solve(plain.before_attention, lambda seen: math.sqrt(seen.attention / ATTENTION))
     raise_shortcut()
+    if task.optimizer.get("name") == "sgd" and search.head != table:
+        last = search.head  # A gain would multiply the head's learning rate by its square.
     search.solve([last] * (last != table), lambda seen: seen.logits / LOGITS)
     return search.scales()
 

@@ -62,7 +62,7 @@ def build_model(
 def measure_scales(task: Task, folder: Path, device: torch.device) -> Scales:
     """They belong to the benchmark, and serve every seed."""
     model = build_model(task, folder, device, 0, eager_attention=True)
-    return find_scales(model, task.sequence_length)
+    return find_scales(model, task)
 
 
 def default_attention(task: Task) -> str | None:

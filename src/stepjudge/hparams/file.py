@@ -61,7 +61,7 @@ def overridden(
 
 def parse_hparams(values: dict[str, Any], origin: str) -> Hparams:
     try:
-        complete = Hparams.defaults_for(values.get("device")) | values
+        complete = Hparams.defaults_for(values) | values
         return Hparams.model_validate_json(json.dumps(complete))
     except ValidationError as error:
         lines = [f"{origin}: {_explain(problem)}" for problem in error.errors()]

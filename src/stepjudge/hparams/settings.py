@@ -219,10 +219,8 @@ class Hparams(Settings):
     """The contents of a `config.json`. With a model name too, these keys override that model's."""
     benchmark_model_init: Literal["random", "plain", "pretrained"] = "random"
     """`random` is conditioned, `plain` is transformers' own, and `pretrained` is from its files."""
-    benchmark_relabel_rows: bool = Field(
-        default_factory=lambda given: given.get("benchmark_model_init") == "random"
-    )
-    """Whether each row's tokens are renamed at random. By default only with `random` weights."""
+    benchmark_relabel_rows: bool
+    """Whether each row's tokens are renamed at random."""
     benchmark_tokenizer_name: Name | None = None
     """A name under `tokenizers/`, a folder or a hub name. Without one, the model's own."""
     benchmark_dataset_name: Name
@@ -292,9 +290,11 @@ class Hparams(Settings):
     basilica: Any = None
 
     @staticmethod
-    def defaults_for(device: object) -> dict[str, Any]:
-        """The defaults that depend on the device."""
-        return _DEVICE_DEFAULTS["cpu" if device == "cpu" else "cuda"]
+    def defaults_for(given: dict[str, Any]) -> dict[str, Any]:
+        """The defaults that depend on the device, or on the weights."""
+        relabel = given.get("benchmark_model_init", "random") == "random"
+        device = "cpu" if given.get("device") == "cpu" else "cuda"
+        return _DEVICE_DEFAULTS[device] | {"benchmark_relabel_rows": relabel}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -28,10 +28,10 @@ def memory_needed(layout: Layout, hparams: Hparams) -> Need:
     # Sharded: the weights, gradients, two moments, two probes and the witnesses. Whole: the
     # embedding, the head, their gradients and a micro-batch's logits, which grow with the largest.
     rank = 7 * model // hparams.ranks + 9 * largest
+    rank += rank // 14  # For the runtime and the allocator's slack.
     buffers = 4 * model  # The result is one of them.
     if hparams.device == "cpu":
         return Need(0, buffers + rank * hparams.ranks)
-    rank += rank // 14  # For CUDA, NCCL and the allocator's slack.
     return Need(rank * (hparams.ranks if hparams.docker.share_gpu else 1), buffers)
 
 
