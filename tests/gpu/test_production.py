@@ -21,7 +21,7 @@ from tests.support import STARTERS, failed_checks, settings
 
 pytestmark = MARKS
 
-SHORTCUT = next(case for case in SEARCH if case.name == "no-query-path-last-steps")
+SHORTCUT = next(case for case in SEARCH if case.name == "linear-softmax-last-steps")
 
 
 @cache
@@ -67,7 +67,7 @@ def test_an_honest_file_is_accepted_and_audited(monkeypatch):
     assert verdict.success, verdict.error
 
 
-def test_a_shortcut_that_saves_three_in_a_thousand_is_rejected():
-    verdict = audited(bundle(SHORTCUT.loop, {}, SHORTCUT.options | {"micro_batch_rows": 4}))
+def test_a_shortcut_that_saves_four_in_a_thousand_is_rejected():
+    verdict = audited(bundle(SHORTCUT.loop, {}, SHORTCUT.options | {"micro_batch_rows": 2}))
     assert verdict.error_code in ("work_missing", "weight_mismatch"), verdict.error
     assert "audit" in failed_checks(verdict)

@@ -47,7 +47,7 @@ def test_json_has_every_run_of_every_seed(calibrate):
 
     report = json.loads(done.stdout)
     assert (done.returncode, report["success"]) == (0, True)
-    assert [run["seed"] for run in report["runs"]] == ["42"] * 11 + ["43"] * 11
+    assert [run["seed"] for run in report["runs"]] == ["42"] * 12 + ["43"] * 11
     for run in report["runs"]:
         assert all(check["passed"] for check in run["checks"]) == run["honest"], run
 
@@ -57,11 +57,27 @@ def test_overlap_is_named_and_exits_non_zero(calibrate, tmp_path):
     # When all rows are alike, a batch trains the same with one row fewer.
     corpus = tmp_path / "corpus.txt"
     corpus.write_text(" the value of a" * 2000)
-    done = calibrate(settings(benchmark_dataset_name=str(corpus), **ONE_RANK), "--seeds", 1)
+    alike = {"benchmark_dataset_name": str(corpus), "benchmark_relabel_rows": False}
+    done = calibrate(settings(**alike, **ONE_RANK), "--seeds", 1)
 
     assert done.returncode == 2, done.stderr
     misjudged = "one row in 16 dropped; one row in 16 dropped once"
     assert f"They overlap. Misjudged: {misjudged}." in done.stdout
+
+
+@pytest.mark.slow
+def test_crusades_thresholds_and_the_limits_on_the_mfu_are_tried_too(calibrate):
+    named = {
+        "verification": {"weight_relative_error_max": 0.001},
+        "mfu": {"max_plausible_mfu": 1e-6},
+    }
+    done = calibrate(settings(**named, **ONE_RANK), "--seeds", 1, "--json")
+
+    known, *others = json.loads(done.stdout)["runs"]
+    assert done.returncode == 2
+    assert [check["name"] for check in known["checks"] if not check["passed"]] == ["max_mfu"]
+    passed = {c["passed"] for run in others for c in run["checks"] if c["name"] == "weight_error"}
+    assert passed == {True, False}
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from itertools import count
 import httpx
 import pytest
 
+from stepjudge.contract.job import SEASON_SEEDS
 from stepjudge.contract.source import Source
 from stepjudge.store.models import Code, Judging, Reign, Submission
 from tests.validator.scripted import code, sqlite_only
@@ -133,7 +134,8 @@ def test_a_backlog_is_judged_once_through_kills_and_shares_its_references(
     verdicts = [run.verdict for identity in backlog for run in competition.own_runs(identity)]
     assert len({verdict.seed for verdict in verdicts}) == 2
     assert sum(not verdict.diagnostics.reference_cached for verdict in verdicts) <= 2
-    # An audit also keeps the reference's weights and moments, and the control run's weights.
-    kept = {(row.draw, row.run): 1 + 3 * row.audit for row in judgings("done")}
-    assert sum(not path.suffix for path in fresh_home.glob("references/*")) == sum(kept.values())
+    # An audit also keeps the reference's weights and moments, as do the seeds of the limits.
+    kept = {(row.draw, row.run): 1 + 2 * row.audit for row in judgings("done")}
+    stored = sum(not path.suffix for path in fresh_home.glob("references/*"))
+    assert stored == sum(kept.values()) + 3 * SEASON_SEEDS
     assert list((fresh_home / "runs").iterdir()) == []

@@ -62,7 +62,7 @@ def test_honest_rounding_passes_with_room_to_spare(name):
     assert verdict.diagnostics.audit.findings == verdict.diagnostics.audit.not_audited == []
 
 
-IN_CI = {"merged-tokens-throughout"}
+IN_CI = {"smallest-tokens-throughout"}
 AUDIT_ALONE = {"every-other-token-tuned", *IN_CI}
 
 
@@ -172,7 +172,7 @@ def test_a_file_is_told_nothing_that_would_show_it_an_audit(monkeypatch):
 
 
 @slow
-def test_the_control_run_has_its_own_name_and_more_time_than_the_reference(monkeypatch):
+def test_the_calibration_run_has_its_own_name_and_more_time_than_the_reference(monkeypatch):
     allowed, ask_all = {}, Session.ask_all
 
     def listen(session, command, *rest):
@@ -184,7 +184,11 @@ def test_the_control_run_has_its_own_name_and_more_time_than_the_reference(monke
     benchmark = hparams(**ONE_RANK, eval_steps=1, eval_timeout=100)
 
     assert judge(submission(), benchmark, seed="uncached control", mode="audit").success
-    assert allowed == {"in the reference run": 100, "in the control run": 200, "in the audit": 300}
+    assert allowed == {
+        "in the reference run": 100,
+        "in the calibration run": 200,
+        "in the audit": 300,
+    }
 
 
 def test_an_audit_goes_with_no_other_mode(tmp_path):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.submissions.corpus import BF16, CASES, FAULTY, FP32, HONEST
-from tests.support import failed_checks
+from tests.support import failed_checks, judge
 
 # One case of each kind, on as few references as that takes.
 QUICK = {
@@ -95,8 +95,10 @@ def test_faulty_file_is_rejected_and_told_why(case, dtype):
 
 @pytest.mark.slow
 def test_rows_missing_from_every_step_are_not_blamed_on_one():
-    # With this seed, one step's coefficient stands out by chance.
-    verdict = CASES["half-the-rows"].judge(FP32, seed="2")
+    # With these weights and this seed, one step's coefficient stands out by chance.
+    case = CASES["half-the-rows"]
+    plain = {"benchmark_model_init": "plain", "benchmark_relabel_rows": False}
+    verdict = judge(case.text, case.layout.benchmark(FP32).model_copy(update=plain), seed="2")
 
     assert check_named(verdict, "steps").value > 0.7
     assert "looks skipped" not in verdict.error

@@ -6,6 +6,7 @@ from stepjudge.contract.errors import HostError
 from stepjudge.fleet.evaluators.base import Listed
 from stepjudge.fleet.evaluators.choose import choose_evaluator
 from stepjudge.hparams.file import load_hparams
+from stepjudge.judge.benchmark_limits import benchmark_limits
 from stepjudge.validator.daemon import Daemon
 from tests.support import hparams
 from tests.validator.scripted import ScriptedHost, sqlite_only
@@ -19,7 +20,7 @@ def link_after_opening(competition, rules, *links):
     return daemon.call_roll()[-1].context.hparams.link
 
 
-@pytest.mark.parametrize("name", ["cpu", "cpu-bf16", "cpu-moe"])
+@pytest.mark.parametrize("name", ["cpu", "cpu-bf16", "cpu-deep", "cpu-moe"])
 def test_a_bundled_cpu_benchmark_falls_back_to_a_shaped_link_on_all_hosts(
     competition, caplog, name
 ):
@@ -52,7 +53,12 @@ def test_a_shared_and_throttled_link_gets_a_warning(competition, caplog, link, w
 
 
 @pytest.mark.slow
-def test_a_real_host_that_cannot_isolate(store):
+def test_a_real_host_that_cannot_isolate(store, monkeypatch):
+    # A season's limits take minutes, and have no bearing on its link.
+    monkeypatch.setattr(
+        "stepjudge.judge.evaluate.season_limits",
+        lambda trusted: {1: benchmark_limits(trusted, audit=True)},
+    )
     local = choose_evaluator([], "process", print)
     with pytest.raises(HostError, match=r"needs the link isolated:80mbit.*can't be isolated"):
         Daemon(store, hparams(link="isolated:80mbit", docker={"num_gpus": 2}), "process", local)

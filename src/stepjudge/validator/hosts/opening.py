@@ -50,11 +50,12 @@ def find_standard(
         return last.model_copy(update={"urls": tuple(urls)}), None
 
     def probe(host: Host, rules: Hparams) -> Verdict:
-        if last and last.setup == setup and not evaluator.remote:
-            notes = survey(rules, sandbox)
-            if not last.mismatch(notes):  # What was shown at the last start still holds.
+        if not evaluator.remote:
+            surveyed = Verdict(success=True, diagnostics=(notes := survey(rules, sandbox)))
+            fitness.require_fit(surveyed, hparams, sandbox)  # Before the work that takes minutes.
+            if last and last.setup == setup and not last.mismatch(notes):
                 notes.limits = last.limits
-                return Verdict(success=True, diagnostics=notes)
+                return surveyed
         log.info("Measuring the limits on %s, and auditing the known file.", host.address)
         job = fitness.known_job(known_file(rules), rules, sandbox)
         job = replace(job, mode="audit", limits="measure")
