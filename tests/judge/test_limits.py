@@ -62,9 +62,14 @@ def test_a_seasons_limits_are_measured_for_each_dp_size_and_then_decide(trusted_
 @pytest.mark.parametrize("view", audit_limits.CEILINGS)
 def test_a_blind_view_is_not_taken_for_a_pass(view):
     clear = {"noise": [0.01], "spread": [0.01], "flips": [[0.01, 0.01]]}
-    clear |= {"witnesses": [[1000, 1000]], "row_response": [1]}
+    clear |= {"witnesses": [[1000, 1000]], "row_response": [1], "stretch_response": [1]}
     assert audit_limits.calibrated([audit_limits.AuditNoise(**clear)]).spread == [0.06]
-    blind = {"rows": {"noise": [0.1]}, "spread": {"spread": [0.3]}, "layers": {"flips": [[0.3, 0]]}}
+    blind = {
+        "rows": {"noise": [0.1]},
+        "positions": {"stretch_response": [0.01]},
+        "spread": {"spread": [0.3]},
+        "layers": {"flips": [[0.3, 0]]},
+    }
 
     with pytest.raises(Exception, match=f"view of {view} would need") as caught:
         audit_limits.calibrated([audit_limits.AuditNoise(**clear | blind[view])])

@@ -31,7 +31,7 @@ def seeds_of(hparams: Hparams, count: int) -> list[str]:
 
 def benchmark_limits(at_hand: TrustedRuns, *, audit: bool) -> Limits:
     """From one seed, for the `dp_size` of the runs at hand. Their seed has no bearing on them."""
-    return _limits(_noises(at_hand, at_hand.replicas, 1, audit), at_hand)
+    return _limits(_noises(at_hand, at_hand.replicas, 1, audit, share=True), at_hand)
 
 
 def season_limits(at_hand: TrustedRuns) -> dict[int, Limits]:
@@ -43,7 +43,7 @@ def season_limits(at_hand: TrustedRuns) -> dict[int, Limits]:
 def proven_limits(at_hand: TrustedRuns, replicas: int, most_seeds: int = SEASON_SEEDS) -> Limits:
     """It raises unless every check can tell honest files from others, on any seed."""
     # More replicas train on more rows, which stand in for more seeds.
-    noises = _noises(at_hand, replicas, min(most_seeds, -(-SEASON_SEEDS // replicas)), audit=True)
+    noises = _noises(at_hand, replicas, min(most_seeds, -(-SEASON_SEEDS // replicas)), True)
     found = _limits(noises, at_hand)
     for noise in noises:
         limits.require_room(noise.quick, at_hand.hparams.verification)
@@ -57,7 +57,10 @@ def _limits(noises: list[_SeedNoise], at_hand: TrustedRuns) -> Limits:
     return quick.model_copy(update={"audit": audit_limits.calibrated(audited)} if audited else {})
 
 
-def _noises(at_hand: TrustedRuns, replicas: int, seeds: int, audit: bool) -> list[_SeedNoise]:
+def _noises(
+    at_hand: TrustedRuns, replicas: int, seeds: int, audit: bool, share: bool = False
+) -> list[_SeedNoise]:
+    """The runs at hand keep their weights in memory, so they `share` only if no seed follows."""
     benchmark, noises = at_hand.trainer.benchmark, []
     kept = Cache(benchmark.home / "limits", _KEPT_BYTES)
     for seed in seeds_of(benchmark.hparams, seeds):
@@ -67,7 +70,7 @@ def _noises(at_hand: TrustedRuns, replicas: int, seeds: int, audit: bool) -> lis
         if noise is None or (audit and noise.audit is None):
             with ExitStack() as keep:
                 trusted = at_hand
-                if (seed, replicas) != (at_hand.seed, at_hand.replicas):
+                if not (share and seed == at_hand.seed):
                     trainer, hello = at_hand.trainer, at_hand.hello
                     trusted = TrustedRuns(trainer, hello, seed, replicas, keep if audit else None)
                 noise = _measure(trusted, audit)

@@ -11,6 +11,7 @@ from stepjudge.judge.audit.views import (
     lack_limits,
     lacks_of,
     spread_of,
+    stretches,
     witnesses_of,
 )
 from stepjudge.judge.verify.limits import CALMER, MARGIN, unjudgeable
@@ -21,8 +22,8 @@ from stepjudge.protocol.tally import Tally
 SPREAD_ALLOWANCE = 0.03
 FLIP_ALLOWANCE = 0.02
 """Beyond the calibration run's rounding, for gradients that cross the link in fp8 or int8."""
-CEILINGS = {"rows": 0.8, "spread": 0.7, "layers": 0.75}
-"""About what these show of a missing row, of half a step's tokens and of a wrong gradient."""
+CEILINGS = {"rows": 0.8, "positions": 0.8, "spread": 0.7, "layers": 0.75}
+"""About what these show of missing tokens, of half a step's tokens and of a wrong gradient."""
 
 
 class AuditNoise(BaseModel):
@@ -33,7 +34,8 @@ class AuditNoise(BaseModel):
     flips: list[list[float]]
     witnesses: list[list[float]]
     row_response: list[float]
-    """A typical row's."""
+    stretch_response: list[float]
+    """A typical row's, and that of a few neighbouring positions."""
 
 
 def measure_noise(tally: Tally, layout: Layout) -> AuditNoise:
@@ -45,6 +47,7 @@ def measure_noise(tally: Tally, layout: Layout) -> AuditNoise:
         flips=(flipped / np.maximum(witnesses, 1)).tolist(),
         witnesses=witnesses.tolist(),
         row_response=np.median(responses.sum(2), axis=1).tolist(),
+        stretch_response=np.median(stretches(responses).sum(1), axis=1).tolist(),
     )
 
 
@@ -61,10 +64,13 @@ def calibrated(noises: Sequence[AuditNoise]) -> AuditLimits:
 def widest(noises: Sequence[AuditNoise]) -> dict[str, float]:
     """Each view's limit in its noisiest step."""
     limits = _limits(noises)
-    rows = lack_limits(np.array(limits.noise), _mean(noises, "row_response")[:, None])
+    rows, positions = (
+        lack_limits(np.array(limits.noise), _mean(noises, name)[:, None])
+        for name in ("row_response", "stretch_response")
+    )
     layers = np.multiply(limits.layers, _mean(noises, "witnesses") >= LEAST_WITNESSES)
-    views = {"rows": rows, "spread": np.array(limits.spread), "layers": layers}
-    return {view: float(own.max()) for view, own in views.items()}
+    views = {"rows": rows, "positions": positions, "spread": limits.spread, "layers": layers}
+    return {view: float(np.max(own)) for view, own in views.items()}
 
 
 def _limits(noises: Sequence[AuditNoise]) -> AuditLimits:

@@ -70,7 +70,7 @@ def views_of(tally: Tally, run: int, layout: Layout, limits: AuditLimits) -> Vie
         responses,
         mean_lack(lacks, responses, noise, over=2),
         mean_lack(lacks, responses, noise, over=1),
-        mean_lack(_stretches(lacks), _stretches(responses), noise, over=1),
+        mean_lack(stretches(lacks), stretches(responses), noise, over=1),
         View(spread_of(lacks, responses), np.array(limits.spread)[:, None]),
         View(flips * (witnesses >= LEAST_WITNESSES), np.array(limits.layers)),
         layers_of(layout),
@@ -112,7 +112,7 @@ def layer_of(name: str) -> str:
     return block[0] if block else name.rpartition(".")[0]
 
 
-def _stretches(tokens: Doubles) -> Doubles:
+def stretches(tokens: Doubles) -> Doubles:
     """[steps, rows × width, stretches]."""
     width = min(_STRETCH, tokens.shape[2])
     count = tokens.shape[2] - width + 1
