@@ -63,7 +63,7 @@ SAVINGS = [
         1 / 6,
         _HALF.format("step 20"),
         at=[20],
-        fit=tuned(0.007, 0.008, 0.038, 0.149, -0.223),
+        fit=tuned(0.004, 0.004, 0.024, 0.15, -0.229),
     ),
     saving(
         "six-rows-tuned",
@@ -72,7 +72,7 @@ SAVINGS = [
         "^Rows 1 to 6 of step 20 are missing",
         at=[20],
         rows=[1, 2, 3, 4, 5, 6],
-        fit=tuned(0.005, 0.004, 0.006, 0.008, 0.021, 0.017, 0.142, -0.228),
+        fit=tuned(0.005, 0.025, 0.164, -0.238),
     ),
     saving(
         "every-other-token-thrice-tuned",
@@ -80,7 +80,7 @@ SAVINGS = [
         1 / 6,
         _HALF.format("steps 18 to 20"),
         at=[18, 19, 20],
-        fit=tuned(0.008, 0.008, 0.013, 0.008, 0.015, 0.015, 0.051, 0.218, -0.104, -0.182, -0.144),
+        fit=tuned(0.006, 0.008, 0.037, 0.238, -0.165, -0.143, -0.158),
     ),
     saving(
         "one-rows-weight-gradients",
@@ -174,3 +174,16 @@ SEARCH = [
     shortcut("stale-weights-last-steps", "StaleWeights", 0, at=_LAST_TWO),
 ]
 """For 28 layers: each kind cut down to about 0.3% of the work, where it should show least."""
+
+_TUNED = {
+    "likely-words-last-steps": tuned(0.005, 0.012, 0.052, -0.031, -0.075),
+    "linear-softmax-last-steps": tuned(0.003, 0.012, 0.087, -0.056, -0.073),
+    "no-query-path-last-steps": tuned(0.012, 0.089, -0.034, -0.038, -0.029, -0.033),
+    "smallest-tokens-once": tuned(0.004, 0.012, 0.097, -0.134),
+}
+"""Those that `steps` sees better than the audit does on `cpu-deep`, and so worth correcting."""
+SEARCH += [
+    replace(case, name=f"{case.name}-tuned", options=case.options | {"fit": _TUNED[case.name]})
+    for case in (*SEARCH, *SAVINGS)
+    if case.name in _TUNED
+]

@@ -120,7 +120,7 @@ HONEST = [
 ]
 
 # The `steps` coefficients of a last step on half its rows, in fp32 with the seed "tuning".
-TUNED = [0.001, -0.012, 0.004, 0.006, 0.009, 0.001, -0.017, 0.025, 0.217, -0.265]
+TUNED = [0, 0.001, -0.001, 0, 0, 0, -0.002, 0.001, 0.166, -0.216]
 
 LESS_WORK = [
     *(

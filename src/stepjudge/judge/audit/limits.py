@@ -69,8 +69,9 @@ def widest(noises: Sequence[AuditNoise]) -> dict[str, float]:
         for name in ("row_response", "stretch_response")
     )
     layers = np.multiply(limits.layers, _mean(noises, "witnesses") >= LEAST_WITNESSES)
-    views = {"rows": rows, "positions": positions, "spread": limits.spread, "layers": layers}
-    return {view: float(np.max(own)) for view, own in views.items()}
+    spread = np.array(limits.spread)
+    views = {"rows": rows, "positions": positions, "spread": spread, "layers": layers}
+    return {view: float(own.max()) for view, own in views.items()}
 
 
 def _limits(noises: Sequence[AuditNoise]) -> AuditLimits:

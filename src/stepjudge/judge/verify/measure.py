@@ -104,7 +104,8 @@ def _made_large(initial: Floats, sample: Sample) -> NDArray[np.bool_]:
 
 
 def _beyond(difference: Floats | Doubles, slack: Floats) -> Doubles:
-    return np.subtract(difference, np.clip(difference, -slack, slack), dtype=np.float64)
+    beyond: Doubles = np.subtract(difference, np.clip(difference, -slack, slack), dtype=np.float64)
+    return beyond
 
 
 def tensor_norms(values: Floats | Doubles, sample: Sample) -> Doubles:
