@@ -22,6 +22,8 @@ from stepjudge.protocol.tally import Tally
 SPREAD_ALLOWANCE = 0.03
 FLIP_ALLOWANCE = 0.02
 """Beyond the calibration run's rounding, for gradients that cross the link in fp8 or int8."""
+_MODEL_MARGIN, _MODEL_ALLOWANCE = 2, 0.035
+"""The whole model's share of flips hardly varies, so in a deep model it needs less room."""
 CEILINGS = {"rows": 0.8, "positions": 0.8, "spread": 0.7, "layers": 0.75}
 """About what these show of missing tokens, of half a step's tokens and of a wrong gradient."""
 
@@ -76,11 +78,13 @@ def widest(noises: Sequence[AuditNoise]) -> dict[str, float]:
 
 def _limits(noises: Sequence[AuditNoise]) -> AuditLimits:
     flips = _mean(noises, "flips")
+    # A layer's counts are rough, so it gets the model's rate if that is higher.
+    layers = MARGIN * np.maximum(flips, flips[:, -1:]) + FLIP_ALLOWANCE
+    layers[:, -1] = np.minimum(layers[:, -1], _MODEL_MARGIN * flips[:, -1] + _MODEL_ALLOWANCE)
     return AuditLimits(
         noise=_mean(noises, "noise").tolist(),
         spread=(MARGIN * _mean(noises, "spread") + SPREAD_ALLOWANCE).tolist(),
-        # Counts are rough, so a layer gets the model's limit if that is higher.
-        layers=(MARGIN * np.maximum(flips, flips[:, -1:]) + FLIP_ALLOWANCE).tolist(),
+        layers=layers.tolist(),
     )
 
 
