@@ -45,7 +45,7 @@ def test_neither_a_copy_nor_a_faster_file_that_fails_the_audit_takes_the_crown(
     holder = paced(4, "loop.Loop")
     enter("holder", holder, 3)
     assert enter("copier", f"{holder}pass\n", 3).status == "finished"
-    cheat = enter("cheat", paced(1, "small_savings.MergedTokens", share=0.009, decay=1), 20)
+    cheat = enter("cheat", paced(1, "small_savings.MergedTokens", share=0.005, decay=1), 20)
 
     assert [match.stage for match in competition.rows(TitleMatch)] == ["won", "lost", "audit"]
     assert (cheat.status, cheat.error_code) == ("failed_evaluation", "work_missing")

@@ -62,7 +62,7 @@ def test_honest_rounding_passes_with_room_to_spare(name):
     assert verdict.diagnostics.audit.findings == verdict.diagnostics.audit.not_audited == []
 
 
-IN_CI = AUDIT_ALONE = {"every-other-token-tuned"}
+IN_CI = AUDIT_ALONE = {"smallest-tokens-throughout"}
 
 
 @pytest.mark.parametrize(
