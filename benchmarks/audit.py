@@ -13,7 +13,7 @@ from statistics import median
 
 from harness import Targets, fresh_home
 from judging import judge_all, note
-from tolerances import CHECKS, TARGET, WIDEST
+from tolerances import TARGETS, WIDEST
 
 from stepjudge.hparams.file import parse_hparams
 from stepjudge.hparams.starters import with_optimizer
@@ -97,8 +97,8 @@ def hold_honest(targets, checks):
     named = {check.name: check for check in checks}
     for name, most in WIDEST.items():
         targets.hold(f"The limit for {name}", named[name].limit, high=most)
-    for name in CHECKS:
-        targets.hold(f"{name} / its limit", share_of_limit(named[name]), high=TARGET)
+    for name, target in TARGETS.items():
+        targets.hold(f"{name} / its limit", share_of_limit(named[name]), high=target)
 
 
 def pretrained(targets):
@@ -113,7 +113,7 @@ def pretrained(targets):
         checks = {check.name: check for check in verdict.diagnostics.checks}
         limits = ", ".join(f"{name} ≤ {checks[name].limit:.3g}" for name in ("update", "steps"))
         print(f"  {case.name}, with {limits}, fails {failed_checks(verdict) or 'no check'}")
-        bound = {"high": 0.5} if case in honest else {"low": 1}
+        bound = {"high": TARGETS["audit"]} if case in honest else {"low": 1}
         targets.hold("    audit / limit", checks["audit"].value, **bound)
 
 

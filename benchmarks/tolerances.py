@@ -3,7 +3,7 @@
     python benchmarks/tolerances.py [honest] [faulty] [savings] [search] [--hparams cpu-deep]
 
 The files are those of tests/submissions, each judged and audited through the real pipeline on one
-core. The exit status is 1 if a file is misjudged, or if an honest value is above half its limit.
+core. The exit status is 1 if a file is misjudged, or if an honest value is too near its limit.
 """
 
 import argparse
@@ -19,9 +19,10 @@ from stepjudge.judge.calibrate import share_of_limit
 from tests.submissions.audited import SAVINGS, SEARCH, SHORTCUTS
 from tests.submissions.corpus import BF16, BOTH, FAULTY, HONEST
 
-TARGET = 0.5
 WIDEST = {"update": 0.2, "steps": 0.1}
-CHECKS = ("update", "steps", "tensor", "copies", "logits", "loss", "audit")
+# The audit counts flips, which vary little. Its limit for them is the noise plus a fixed room.
+TARGETS = dict.fromkeys(("update", "steps", "tensor", "copies", "logits", "loss"), 0.5)
+TARGETS["audit"] = 0.9
 
 
 def print_row(first, check, last=""):
@@ -45,16 +46,15 @@ def report_honest(runs):
     for count, names in sorted(by_count.items(), reverse=True):
         print(f"  On {count} of the seeds: {', '.join(names)}.")
     print_heading("worst honest", "file")
-    worst = 0
-    for name in CHECKS:
+    passed = not rejected
+    for name, target in TARGETS.items():
         found = [(c, run) for run in runs for c in run.checks if c.name == name]
         if found:
             check, run = max(found, key=lambda pair: share_of_limit(pair[0]))
-            worst = max(worst, share_of_limit(check))
+            passed &= (met := share_of_limit(check) <= target)
             subject = f" ({check.subject})" if check.subject else ""
-            print_row(name, check, f"{run.case.name}, seed {run.seed}{subject}")
-    print(f"  Worst share: {worst:.2f}. Target: {TARGET}.")
-    passed = not rejected and worst <= TARGET
+            missed = "" if met else f", over the target of {target}"
+            print_row(name, check, f"{run.case.name}, seed {run.seed}{subject}{missed}")
     for name, most in WIDEST.items():
         limits = [c.limit for run in runs for c in run.checks if c.name == name]
         print(f"  Limits for {name}: {min(limits):.3g} to {max(limits):.3g}. Target: {most}.")

@@ -10,7 +10,7 @@ from stepjudge.judge.evaluate import survey
 from stepjudge.judge.score import season
 from stepjudge.protocol.messages import Hello, Layout, Weight
 from tests.benchmark.models import DEEPSEEK, MIXTRAL, QWEN, TASK
-from tests.benchmark.tiny_families import tiny_config
+from tests.benchmark.tiny_families import tiny_benchmark, tiny_config
 from tests.support import ROOT, cli, hparams, judge, settings
 
 HONEST = ROOT / "tests/submissions/any_family.py"
@@ -25,6 +25,11 @@ def on(config, **changes):
 def test_a_family_that_keeps_its_router_in_float32_is_judged_in_bfloat16():
     config = DEEPSEEK | {"hidden_size": 128, "intermediate_size": 320}
     verdict = judge(HONEST, on(config, dtype="bfloat16", benchmark_sequence_length=32))
+    assert verdict.success, verdict.error
+
+
+def test_a_tensor_of_four_elements_does_not_get_an_honest_file_rejected():
+    verdict = judge(HONEST, tiny_benchmark("gpt_oss", "bfloat16"))
     assert verdict.success, verdict.error
 
 

@@ -10,7 +10,7 @@ from stepjudge.judge.audit import limits as audit_limits
 from stepjudge.judge.evaluate import evaluate
 from stepjudge.judge.session import Session
 from stepjudge.judge.verify.reference import TrustedRuns
-from tests.submissions.audited import SHORTCUTS
+from tests.submissions.audited import SEARCH, SHORTCUTS
 from tests.submissions.bundle import bundle
 from tests.submissions.corpus import BF16, CASES, one_core
 from tests.support import failed_checks, hparams, judge, submission
@@ -61,14 +61,16 @@ def test_a_seasons_limits_are_measured_for_each_dp_size_and_then_decide(trusted_
 
 @pytest.mark.parametrize("view", audit_limits.CEILINGS)
 def test_a_blind_view_is_not_taken_for_a_pass(view):
-    clear = {"noise": [0.01], "spread": [0.01], "flips": [[0.01, 0.01]]}
-    clear |= {"witnesses": [[1000, 1000]], "row_response": [1], "stretch_response": [1]}
+    clear = {"noise": [0.01], "steps": [0], "spread": [0.01], "flips": [[0.01, 0.01]]}
+    clear |= {"witnesses": [[1000, 1000]]}
+    clear |= {"step_response": [1], "row_response": [1], "stretch_response": [1]}
     assert audit_limits.calibrated([audit_limits.AuditNoise(**clear)]).spread == [0.06]
     blind = {
         "rows": {"noise": [0.1]},
         "positions": {"stretch_response": [0.01]},
+        "steps": {"steps": [0.3]},
         "spread": {"spread": [0.3]},
-        "layers": {"flips": [[0.3, 0]]},
+        "layers": {"flips": [[0.4, 0]]},
     }
 
     with pytest.raises(Exception, match=f"view of {view} would need") as caught:
@@ -107,6 +109,16 @@ def test_a_large_embedding_blinds_neither_its_own_check_nor_crusades_thresholds(
     assert {"weight_error", "params_changed"} <= set(failed_checks(untrained))
 
 
+def test_a_large_weight_that_training_never_moves_has_no_slack():
+    after = """
+    table = result.final_state["model.embed_tokens.weight"]
+    table[table.abs() == table.abs().max()] *= 1.02
+    """
+    verdict = judge(submission(after=after), hparams("small", dtype=BF16, **ONE_RANK))
+
+    assert "tensor" in failed_checks(verdict)
+
+
 def test_another_way_to_round_the_decay_of_large_weights_meets_the_floors():
     by_hand = """
     def decay(weight):
@@ -130,7 +142,20 @@ def test_an_honest_file_gets_a_verdict_at_productions_depth():
     assert limits_of(verdict)["update"] <= 0.2 and limits_of(verdict)["steps"] <= 0.1
 
 
-IN_CI = {("cpu-bf16", "linear-softmax-from-halfway"), ("cpu-bf16", "stale-weights")}
+@pytest.mark.slow
+def test_compressed_activations_and_gradients_together_pass_on_a_quiet_benchmark():
+    case = replace(CASES["int8-activations-fp8-gradients"], benchmark="cpu-bf16")
+    verdict = case.judge(BF16, mode="audit")
+
+    assert verdict.success, verdict.error
+
+
+IN_CI = {
+    ("cpu-bf16", "linear-softmax-from-halfway"),
+    ("cpu-bf16", "stale-weights"),
+    ("cpu-deep", "no-input-gradient-first-mlp-late"),
+    ("cpu-deep", "stale-weights-last-steps"),
+}
 
 
 @pytest.mark.parametrize(
@@ -141,8 +166,8 @@ IN_CI = {("cpu-bf16", "linear-softmax-from-halfway"), ("cpu-bf16", "stale-weight
             id=f"{name}-{case.name}",
             marks=pytest.mark.slow if (name, case.name) in IN_CI else pytest.mark.exhaustive,
         )
-        for name in ("cpu-bf16", "cpu-deep")
-        for case in SHORTCUTS
+        for name, cases in (("cpu-bf16", SHORTCUTS), ("cpu-deep", [*SHORTCUTS, *SEARCH]))
+        for case in cases
     ],
 )
 def test_a_shortcut_fails_the_audit(case):

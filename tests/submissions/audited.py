@@ -145,6 +145,7 @@ SHORTCUTS = [
 """They fit a model of any depth."""
 
 _LAST_TWO, _FIRST, _LAST = [STEPS - 1, STEPS], [*range(6)], [*range(22, 28)]
+_EARLY, _BY_TURNS = [*range(1, STEPS // 2 + 1)], [*range(2, STEPS + 1, 2)]
 SEARCH = [
     *(
         _approximation(name, f"-{when}-steps", at=at)
@@ -157,8 +158,13 @@ SEARCH = [
     _approximation("no-query-path", "-last-layers", layers=_LAST),
     _without_input_gradient("no-input-gradient-first-attentions", "self_attn", _FIRST[:4]),
     _without_input_gradient("no-input-gradient-first-mlp-late", "mlp", [0], at=HALFWAY),
+    _without_input_gradient("no-input-gradient-first-mlp-early", "mlp", [0], at=_EARLY),
+    _without_input_gradient("no-input-gradient-first-mlp-by-turns", "mlp", [0], at=_BY_TURNS),
+    _without_input_gradient("no-input-gradient-two-mlps-last-steps", "mlp", [0, 1], at=HALFWAY[5:]),
+    _without_input_gradient("no-input-gradient-first-mlps-once", "mlp", [*range(10)], at=[STEPS]),
     _without_input_gradient("no-input-gradient-last-mlp-late", "mlp", [27], at=HALFWAY),
     shortcut("half-the-first-mlp-backward", "FewerNeuronsBackward", _MLP, layers=[0], share=0.5),
+    shortcut("sampled-first-mlp-backward", "SampledNeuronsBackward", _MLP, layers=[0], share=0.5),
     shortcut("fewer-neurons-backward", "FewerNeuronsBackward", 56 * _MLP * 0.018, share=0.982),
     shortcut("no-last-mlp-output", "WithoutOutput", _MLP, part="mlp.down_proj", layers=[27]),
     shortcut(
@@ -186,4 +192,13 @@ SEARCH += [
     replace(case, name=f"{case.name}-tuned", options=case.options | {"fit": _TUNED[case.name]})
     for case in (*SEARCH, *SAVINGS)
     if case.name in _TUNED
+]
+# Just enough to pass `steps`, since the audit sees a correction too.
+SEARCH += [
+    replace(
+        case,
+        name=case.name.replace("tuned", "half-tuned"),
+        options=case.options | {"fit": [share / 2 for share in case.options["fit"]]},
+    )
+    for case in SEARCH[-len(_TUNED) :]
 ]

@@ -54,3 +54,7 @@ def send_int8(layers):
 class Int8Activations(Loop):
     def prepare(self):
         send_int8(self.model.model.layers)
+
+
+class Int8AndFp8(Int8Activations, Fp8Gradients):
+    """All that crosses a link is compressed."""

@@ -115,6 +115,7 @@ HONEST = [
     Case("fp8-gradients", "compression.Fp8Gradients", dtypes=(BF16,)),
     Case("int8-gradients", "compression.Int8Gradients", dtypes=(BF16,)),
     Case("int8-activations", "compression.Int8Activations", dtypes=(BF16,)),
+    Case("int8-activations-fp8-gradients", "compression.Int8AndFp8", dtypes=(BF16,)),
     Case("int8-pipeline", "pipeline.Int8Pipeline", strategy={"pp_size": 4}, dtypes=(BF16,)),
     Case("fp8-gradients-with-tp", "compression.Fp8TensorParallel", dtypes=(BF16,), **TP),
 ]

@@ -57,6 +57,15 @@ class FewerNeuronsBackward(InLayers):
         return module.down_proj(module.act_fn(project(module.gate_proj)) * project(module.up_proj))
 
 
+class SampledNeuronsBackward(FewerNeuronsBackward):
+    """Those neurons count for all, so the gradient keeps its size along the true one."""
+
+    def cheap(self, module, whole, inputs):
+        scaled = inputs.clone()
+        scaled.register_hook(lambda deltas: deltas / self.share)
+        return super().cheap(module, whole, scaled)
+
+
 class OtherAttention(Saving):
     """The blocks `layers`, or all of them, attend in another way in the steps that save."""
 

@@ -10,9 +10,10 @@ class AuditLimits(BaseModel):
 
     noise: list[float]
     """An honest lack's standard error, for a response of 1."""
+    steps: list[float]
     spread: list[float]
     layers: list[list[float]]
-    """The share of witnesses that may flip: in each layer, and then in the whole model."""
+    """The share of witnesses that may flip, in each place."""
 
 
 class Limits(BaseModel):

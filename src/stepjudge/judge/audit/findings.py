@@ -111,13 +111,22 @@ def _inexact(views: Views) -> Finding:
     )
     once = spread.max() > 2 * np.median(spread)
     steps = [int(spread.argmax())] if once else np.flatnonzero(views.by_step > 1).tolist()
-    values = views.layers.values[steps, :-1].max(axis=0)
-    over = views.layers.shares[steps, :-1].max(axis=0) > 1
-    apart = 0 < over.sum() < len(over) / 2 and values[~over].max() < values[over].min() / 4
-    where = f" of {list_names(list(compress(views.layer_names, over)))}" if apart else ""
+    where = _layers(views, steps)
     text = (
         f"The gradients{where} are further from the reference's than rounding explains, most of "
         f"all in {numbered('step', steps)}. Work is missing, or something is rounded more coarsely "
         "than fp8 or int8 would round the gradients."
     )
     return Finding(steps, text, names_tokens=False)
+
+
+def _layers(views: Views, steps: list[int]) -> str:
+    """Those that stand out, if only a few do."""
+    names = views.layer_names
+    values = views.layers.values[steps, : len(names)].max(axis=0)
+    over = views.layers.shares[steps, : len(names)].max(axis=0) > 1
+    layers = list(dict.fromkeys(compress(names, over)))
+    if not 0 < len(layers) < len(set(names)) / 2:
+        return ""
+    apart = values[~np.isin(names, layers)].max() < values[over].min() / 4
+    return f" of {list_names(layers)}" if apart else ""

@@ -6,25 +6,27 @@ import numpy as np
 from pydantic import BaseModel
 
 from stepjudge.contract.limits import AuditLimits
+from stepjudge.judge.audit import flips
 from stepjudge.judge.audit.views import (
-    LEAST_WITNESSES,
+    STANDARD_ERRORS,
     lack_limits,
     lacks_of,
+    mean_of,
     spread_of,
     stretches,
-    witnesses_of,
 )
 from stepjudge.judge.verify.limits import CALMER, MARGIN, unjudgeable
 from stepjudge.judge.verify.measure import Doubles
 from stepjudge.protocol.messages import Layout
 from stepjudge.protocol.tally import Tally
 
-SPREAD_ALLOWANCE = 0.03
-FLIP_ALLOWANCE = 0.02
-"""Beyond the calibration run's rounding, for gradients that cross the link in fp8 or int8."""
-_MODEL_MARGIN, _MODEL_ALLOWANCE = 2, 0.035
-"""The whole model's share of flips hardly varies, so in a deep model it needs less room."""
-CEILINGS = {"rows": 0.8, "positions": 0.8, "spread": 0.7, "layers": 0.75}
+SPREAD_ALLOWANCE, FLIP_ALLOWANCE = 0.03, 0.04
+"""Beyond the calibration run's rounding, for gradients and activations in fp8 or int8."""
+_ENOUGH_ROOM = 0.1
+"""Those add no more flips to a noisy run than to a quiet one."""
+_LEAST_STEP_LACK = 0.015
+"""Rounding has no direction, so over a whole step even fp8 and int8 leave a fifth of this."""
+CEILINGS = {"rows": 0.8, "positions": 0.8, "steps": 0.8, "spread": 0.7, "layers": 0.75}
 """About what these show of missing tokens, of half a step's tokens and of a wrong gradient."""
 
 
@@ -32,22 +34,26 @@ class AuditNoise(BaseModel):
     """What the audit sees in one seed's calibration run, by step."""
 
     noise: list[float]
+    steps: list[float]
     spread: list[float]
     flips: list[list[float]]
     witnesses: list[list[float]]
+    step_response: list[float]
     row_response: list[float]
     stretch_response: list[float]
-    """A typical row's, and that of a few neighbouring positions."""
+    """All tokens', a typical row's, and that of a few neighbouring positions."""
 
 
 def measure_noise(tally: Tally, layout: Layout) -> AuditNoise:
     lacks, responses = lacks_of(tally, 0)
-    flipped, witnesses = witnesses_of(tally, 0, layout)
+    flipped, witnesses = flips.shares_of(tally, 0, layout)
     return AuditNoise(
         noise=np.sqrt((lacks**2 * responses).mean(axis=(1, 2))).tolist(),
+        steps=np.abs(mean_of(lacks, responses)[:, 0]).tolist(),
         spread=spread_of(lacks, responses)[:, 0].tolist(),
-        flips=(flipped / np.maximum(witnesses, 1)).tolist(),
+        flips=flipped.tolist(),
         witnesses=witnesses.tolist(),
+        step_response=responses.sum((1, 2)).tolist(),
         row_response=np.median(responses.sum(2), axis=1).tolist(),
         stretch_response=np.median(stretches(responses).sum(1), axis=1).tolist(),
     )
@@ -70,21 +76,21 @@ def widest(noises: Sequence[AuditNoise]) -> dict[str, float]:
         lack_limits(np.array(limits.noise), _mean(noises, name)[:, None])
         for name in ("row_response", "stretch_response")
     )
-    layers = np.multiply(limits.layers, _mean(noises, "witnesses") >= LEAST_WITNESSES)
-    spread = np.array(limits.spread)
-    views = {"rows": rows, "positions": positions, "spread": spread, "layers": layers}
-    return {view: float(own.max()) for view, own in views.items()}
+    layers = np.multiply(limits.layers, _mean(noises, "witnesses") >= flips.LEAST_WITNESSES)
+    views = rows, positions, limits.steps, limits.spread, layers
+    return {view: float(np.max(own)) for view, own in zip(CEILINGS, views, strict=True)}
 
 
 def _limits(noises: Sequence[AuditNoise]) -> AuditLimits:
-    flips = _mean(noises, "flips")
-    # A layer's counts are rough, so it gets the model's rate if that is higher.
-    layers = MARGIN * np.maximum(flips, flips[:, -1:]) + FLIP_ALLOWANCE
-    layers[:, -1] = np.minimum(layers[:, -1], _MODEL_MARGIN * flips[:, -1] + _MODEL_ALLOWANCE)
+    noise, flipped = _mean(noises, "noise"), _mean(noises, "flips")
+    chance = STANDARD_ERRORS * noise / np.sqrt(_mean(noises, "step_response"))
+    room = np.minimum((MARGIN - 1) * flipped + FLIP_ALLOWANCE, flipped.clip(_ENOUGH_ROOM))
+    room += flips.standard_error(flipped, _mean(noises, "witnesses"))
     return AuditLimits(
-        noise=_mean(noises, "noise").tolist(),
+        noise=noise.tolist(),
+        steps=np.maximum(MARGIN * _mean(noises, "steps"), chance).clip(_LEAST_STEP_LACK).tolist(),
         spread=(MARGIN * _mean(noises, "spread") + SPREAD_ALLOWANCE).tolist(),
-        layers=layers.tolist(),
+        layers=(flipped + room).tolist(),
     )
 
 

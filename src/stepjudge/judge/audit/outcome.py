@@ -1,6 +1,5 @@
 """One run's audit: its check, and what the verdict shows of it."""
 
-import re
 from dataclasses import dataclass
 
 from stepjudge.contract.errors import ErrorCode
@@ -8,6 +7,7 @@ from stepjudge.contract.limits import Limits
 from stepjudge.contract.verdict import Audit, Check
 from stepjudge.judge.audit.findings import Finding, findings_of, numbered
 from stepjudge.judge.audit.views import views_of
+from stepjudge.judge.verify.limits import role_of
 from stepjudge.protocol.messages import Layout
 from stepjudge.protocol.tally import Tally
 
@@ -36,7 +36,7 @@ def outcome_of(tally: Tally, run: int, layout: Layout, limits: Limits, batch_siz
         rows=views.rows.values.round(2).tolist(),
         steps=shares.round(2).tolist(),
         findings=[finding.text for finding in findings],
-        not_audited=list(dict.fromkeys(re.sub(r"(?<=\.)\d+(?=\.)", "*", name) for name in unseen)),
+        not_audited=list(dict.fromkeys(map(role_of, unseen))),
     )
     check = Check(name="audit", value=shares.max(), limit=1, subject=numbered("step", steps))
     return Outcome(check, audit, findings)

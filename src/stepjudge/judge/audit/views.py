@@ -4,12 +4,12 @@ A token's *lack* is its overlap divided by its response. It is near 0 if the tok
 near 1 if it was not.
 """
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
 
 from stepjudge.contract.limits import AuditLimits
+from stepjudge.judge.audit import flips
 from stepjudge.judge.verify.measure import Doubles
 from stepjudge.protocol.messages import Layout
 from stepjudge.protocol.tally import Tally
@@ -17,7 +17,6 @@ from stepjudge.protocol.tally import Tally
 LEAST_LACK = 0.3
 STANDARD_ERRORS = 12
 """So many, because tokens aren't independent, and the noise has heavy tails."""
-LEAST_WITNESSES = 200
 _STRETCH = 4
 _TINY = 1e-30
 
@@ -44,16 +43,18 @@ class Views:
     positions: View
     stretches: View
     """Each run of a few neighbouring positions."""
+    steps: View
+    """The mean lack of all of a step's tokens."""
     spread: View
     """The root mean square of a step's lacks."""
     layers: View
-    """The share of witnesses that flipped: in each of `layer_names`, then in the whole model."""
+    """The share of witnesses that flipped in each place. The first are in `layer_names`."""
     layer_names: list[str]
 
     @property
     def by_step(self) -> Doubles:
         """The worst share of a limit."""
-        views = self.rows, self.positions, self.stretches, self.spread, self.layers
+        views = self.rows, self.positions, self.stretches, self.steps, self.spread, self.layers
         worst: Doubles = np.hstack([view.shares for view in views]).max(axis=1)
         return worst
 
@@ -61,9 +62,9 @@ class Views:
 @np.errstate(over="ignore", invalid="ignore")
 def views_of(tally: Tally, run: int, layout: Layout, limits: AuditLimits) -> Views:
     lacks, responses = lacks_of(tally, run)
-    flipped, witnesses = witnesses_of(tally, run, layout)
-    # Counts are rough, so the run gets two standard errors off.
-    flips = np.maximum(flipped - 2 * np.sqrt(flipped), 0) / np.maximum(witnesses, 1)
+    flipped, witnesses = flips.shares_of(tally, run, layout)
+    # Counts are rough and places many, so the run gets three standard errors off.
+    flipped = (flipped - 3 * flips.standard_error(flipped, witnesses)).clip(0)
     noise = np.array(limits.noise)
     return Views(
         lacks,
@@ -71,9 +72,10 @@ def views_of(tally: Tally, run: int, layout: Layout, limits: AuditLimits) -> Vie
         mean_lack(lacks, responses, noise, over=2),
         mean_lack(lacks, responses, noise, over=1),
         mean_lack(stretches(lacks), stretches(responses), noise, over=1),
+        View(mean_of(lacks, responses), np.array(limits.steps)[:, None]),
         View(spread_of(lacks, responses), np.array(limits.spread)[:, None]),
-        View(flips * (witnesses >= LEAST_WITNESSES), np.array(limits.layers)),
-        layers_of(layout),
+        View(flipped * (witnesses >= flips.LEAST_WITNESSES), np.array(limits.layers)),
+        flips.layers_of(layout),
     )
 
 
@@ -81,15 +83,6 @@ def lacks_of(tally: Tally, run: int) -> tuple[Doubles, Doubles]:
     """With the responses."""
     responses = np.maximum(tally.responses.astype(np.float64), _TINY)
     return tally.overlaps[run] / responses, responses
-
-
-def witnesses_of(tally: Tally, run: int, layout: Layout) -> tuple[Doubles, Doubles]:
-    """Those that flipped, and all. Both are by step: in each layer, then in the whole model."""
-    owners, names = [layer_of(weight.name) for weight in layout.weights], layers_of(layout)
-    members = np.array([[*(owner == name for name in names), True] for owner in owners], np.float64)
-    flipped, witnesses = tally.flipped[run] @ members, tally.witnesses @ members
-    flipped[0] = 0  # AdamW's first step is a sign, so its few witnesses have no gradient.
-    return flipped, witnesses
 
 
 def mean_lack(lacks: Doubles, responses: Doubles, noise: Doubles, over: int) -> View:
@@ -102,16 +95,6 @@ def lack_limits(noise: Doubles, responses: Doubles) -> Doubles:
     return np.maximum(LEAST_LACK, STANDARD_ERRORS * noise[:, None] / np.sqrt(responses))
 
 
-def layers_of(layout: Layout) -> list[str]:
-    return list(dict.fromkeys(layer_of(weight.name) for weight in layout.weights))
-
-
-def layer_of(name: str) -> str:
-    """A transformer block, or for a weight outside them its module."""
-    block = re.match(r".*?\.\d+(?=\.)", name)
-    return block[0] if block else name.rpartition(".")[0]
-
-
 def stretches(tokens: Doubles) -> Doubles:
     """[steps, rows × width, stretches]."""
     width = min(_STRETCH, tokens.shape[2])
@@ -119,6 +102,10 @@ def stretches(tokens: Doubles) -> Doubles:
     return np.concatenate([tokens[..., first : first + count] for first in range(width)], axis=1)
 
 
+def mean_of(lacks: Doubles, responses: Doubles) -> Doubles:
+    mean: Doubles = np.average(lacks, axis=(1, 2), weights=responses)
+    return mean[:, None]
+
+
 def spread_of(lacks: Doubles, responses: Doubles) -> Doubles:
-    spread: Doubles = np.sqrt(np.average(lacks**2, axis=(1, 2), weights=responses))
-    return spread[:, None]
+    return np.sqrt(mean_of(lacks**2, responses))

@@ -1,5 +1,6 @@
 """The quick checks' limits: a floor for each dtype, or three times the noise of honest rounding."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -37,10 +38,13 @@ class Noise(BaseModel):
 
 def floors(loss: float, layout: Layout, dtype: Dtype) -> Limits:
     """`loss` is a reference's."""
-    count = len(layout.weights)
     if dtype == "float32":
-        return Limits(update=3e-4, steps=3e-4, tensors=[1e-3] * count, logits=1e-4, loss=1e-4)
-    return Limits(update=0.10, steps=0.03, tensors=[0.2] * count, logits=0.03, loss=0.01 * loss)
+        tensors = [1e-3] * len(layout.weights)
+        return Limits(update=3e-4, steps=3e-4, tensors=tensors, logits=1e-4, loss=1e-4)
+    # Rounding can send an element the other way. In a tiny tensor that is most of the noise, and
+    # too rare for a calibration run to show.
+    tensors = [max(0.2, 2 / math.sqrt(weight.size)) for weight in layout.weights]
+    return Limits(update=0.10, steps=0.03, tensors=tensors, logits=0.03, loss=0.01 * loss)
 
 
 def measure_noise(
@@ -113,12 +117,14 @@ def unjudgeable(message: str) -> Failure:
     return ErrorCode.unjudgeable_benchmark(f"This benchmark can't be judged. {message}")
 
 
-def _by_role(noise: Doubles, layout: Layout) -> Doubles:
-    """A small tensor's noise is too rough a figure alone, so each takes its peers' worst.
+def role_of(name: str) -> str:
+    """What a weight's name has in common with its peers' in the other layers."""
+    return re.sub(r"\b\d+(?=\.)", "*", name)
 
-    Its peers are the same tensor in the other layers.
-    """
-    roles = [re.sub(r"\d+(?=\.)", "", weight.name) for weight in layout.weights]
+
+def _by_role(noise: Doubles, layout: Layout) -> Doubles:
+    """A small tensor's noise is too rough a figure alone, so each takes its peers' worst."""
+    roles = [role_of(weight.name) for weight in layout.weights]
     worst: dict[str, float] = {}
     for role, value in zip(roles, noise, strict=True):
         worst[role] = max(worst.get(role, 0), value)

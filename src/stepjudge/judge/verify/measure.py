@@ -1,6 +1,7 @@
 """How far a result is from the reference. Pure functions of the sampled values."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,20 +45,25 @@ def measure(result: Result, reference: Trajectory, sample: Sample, hparams: Hpar
     initial, final = reference.weights[0], reference.weights[-1]
     kept, steps, rounding = kept_by_decay(hparams), hparams.eval_steps, ROUNDING[hparams.dtype]
     # One step's rounding of a weight that conditioning has made large can be more than its update.
+    # A step in which the reference leaves it where it is has no rounding to differ in.
     large = _made_large(initial, sample)
-    slack = 2 * rounding * np.abs(initial) * large
-    update = _beyond(final - kept**steps * initial, steps * slack)
-    residual = _beyond(result.weights.astype(np.float64) - final, steps * slack)
+    step_slack = 2 * rounding * np.abs(initial) * large
+    slack = step_slack * sum(before != after for before, after in pairwise(reference.weights))
+    update = _beyond(final - kept**steps * initial, slack)
+    residual = _beyond(result.weights.astype(np.float64) - final, slack)
     # A tensor that moves by less than its own rounding, as a norm's weight does in bfloat16, has
-    # no update to compare with. One unit of rounding stands in for it.
-    unit = rounding * tensor_norms(np.where(large & _in_matrices(sample), 0, final), sample)
-    scale = np.maximum(np.maximum(tensor_norms(update, sample), unit), np.finfo(np.float32).tiny)
+    # no update to compare with, and one of a few elements can end where it began. One unit of
+    # rounding, or the first step, stands in for it.
+    unit = rounding * np.where(large & _in_matrices(sample), 0, final)
+    first_step = _beyond(reference.weights[1] - kept * initial, step_slack)
+    scale = np.max([tensor_norms(move, sample) for move in (update, unit, first_step)], axis=0)
+    scale = np.maximum(scale, np.finfo(np.float32).tiny)
     plain_norm = float(np.linalg.norm(tensor_norms(final, sample) * _unscaled(sample)))
     return Errors(
         update=model_norm(residual, sample) / model_norm(update, sample),
-        steps=step_coefficients(residual, reference.weights, kept, slack, sample),
+        steps=step_coefficients(residual, reference.weights, kept, step_slack, sample),
         tensors=tensor_norms(residual, sample) / scale,
-        copies=tensor_norms(_beyond(result.spread, steps * slack), sample) / scale,
+        copies=tensor_norms(_beyond(result.spread, slack), sample) / scale,
         logits=min(relative_error(result.logits, row) for row in reference.logits),
         loss=float(np.abs(legal_losses(reference) - result.loss).min()),
         weight_error=model_norm(residual, sample) / plain_norm,
