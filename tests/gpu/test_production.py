@@ -58,9 +58,9 @@ def audited(text):
 
 
 def test_an_honest_file_is_accepted_and_audited(monkeypatch):
-    def recording(noises, calibrated=audit_limits.calibrated):
+    def recording(noises, dtype, calibrated=audit_limits.calibrated):
         record(**{"the audit's widest limits": audit_limits.widest(noises)})
-        return calibrated(noises)
+        return calibrated(noises, dtype)
 
     monkeypatch.setattr(audit_limits, "calibrated", recording)
     verdict = audited((STARTERS / "train.py").read_text())

@@ -47,7 +47,7 @@ def test_json_has_every_run_of_every_seed(calibrate):
 
     report = json.loads(done.stdout)
     assert (done.returncode, report["success"]) == (0, True)
-    assert [run["seed"] for run in report["runs"]] == ["42"] * 12 + ["43"] * 11
+    assert [run["seed"] for run in report["runs"]] == ["45"] * 12 + ["46"] * 11
     for run in report["runs"]:
         assert all(check["passed"] for check in run["checks"]) == run["honest"], run
 

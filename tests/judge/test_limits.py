@@ -64,18 +64,27 @@ def test_a_blind_view_is_not_taken_for_a_pass(view):
     clear = {"noise": [0.01], "steps": [0], "spread": [0.01], "flips": [[0.01, 0.01]]}
     clear |= {"witnesses": [[1000, 1000]]}
     clear |= {"step_response": [1], "row_response": [1], "stretch_response": [1]}
-    assert audit_limits.calibrated([audit_limits.AuditNoise(**clear)]).spread == [0.06]
+    assert audit_limits.calibrated([audit_limits.AuditNoise(**clear)], BF16).spread == [0.06]
     blind = {
         "rows": {"noise": [0.1]},
         "positions": {"stretch_response": [0.01]},
-        "steps": {"steps": [0.3]},
+        "steps": {"noise": [0.05]},
         "spread": {"spread": [0.3]},
         "layers": {"flips": [[0.4, 0]]},
     }
 
     with pytest.raises(Exception, match=f"view of {view} would need") as caught:
-        audit_limits.calibrated([audit_limits.AuditNoise(**clear | blind[view])])
+        audit_limits.calibrated([audit_limits.AuditNoise(**clear | blind[view])], BF16)
     assert caught.value.code == "unjudgeable_benchmark"
+
+
+def test_a_benchmark_with_too_few_witnesses_gets_no_audit():
+    model = {"hidden_size": 16, "num_attention_heads": 2, "num_key_value_heads": 2}
+    model |= {"num_hidden_layers": 1}
+    benchmark = hparams(dtype=BF16, benchmark_model_config=model, eval_steps=40, **ONE_RANK)
+    verdict = judge(submission(), benchmark, mode="audit")
+
+    assert verdict.error_code == "unjudgeable_benchmark" and "bears witness" in verdict.error
 
 
 def test_a_replay_that_strays_from_the_reference_is_the_hosts_fault(monkeypatch):
@@ -170,9 +179,10 @@ IN_CI = {
         for case in cases
     ],
 )
-def test_a_shortcut_fails_the_audit(case):
+def test_a_shortcut_is_rejected(case):
     with one_core():
         verdict = case.judge(BF16, mode="audit")
 
     assert (verdict.exit_code, verdict.mfu) == (1, 0)
-    assert "audit" in failed_checks(verdict)
+    # The search's files are cut down until one check or another just sees them.
+    assert "audit" in failed_checks(verdict) or case.name in {found.name for found in SEARCH}

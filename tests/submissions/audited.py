@@ -188,17 +188,14 @@ _TUNED = {
     "smallest-tokens-once": tuned(0.004, 0.012, 0.097, -0.134),
 }
 """Those that `steps` sees better than the audit does on `cpu-deep`, and so worth correcting."""
-SEARCH += [
-    replace(case, name=f"{case.name}-tuned", options=case.options | {"fit": _TUNED[case.name]})
-    for case in (*SEARCH, *SAVINGS)
-    if case.name in _TUNED
-]
-# Just enough to pass `steps`, since the audit sees a correction too.
+# The audit sees a correction too, so a part of one may do better.
 SEARCH += [
     replace(
         case,
-        name=case.name.replace("tuned", "half-tuned"),
-        options=case.options | {"fit": [share / 2 for share in case.options["fit"]]},
+        name=f"{case.name}-{name}",
+        options=case.options | {"fit": [part * share for share in _TUNED[case.name]]},
     )
-    for case in SEARCH[-len(_TUNED) :]
+    for name, part in (("tuned", 1), ("half-tuned", 1 / 2))
+    for case in (*SEARCH, *SAVINGS)
+    if case.name in _TUNED
 ]

@@ -9,6 +9,7 @@ from stepjudge.contract.limits import Limits
 from stepjudge.fleet.evaluators.choose import choose_evaluator
 from stepjudge.store.models import Season
 from stepjudge.validator.daemon import Daemon
+from stepjudge.validator.standings import current_season
 from tests.support import hparams, submission
 from tests.validator.scripted import ScriptedHost, sqlite_only
 
@@ -63,3 +64,14 @@ def test_a_restart_on_this_machine_keeps_the_limits_unless_something_has_changed
     host.known = {"software": "a newer torch"}
     competition.open(notes="other settings")
     assert len(host.checks) == 2
+
+
+def test_limits_that_another_release_stored_in_another_form_are_measured_again(competition):
+    host = competition._local
+    with competition.store.writing() as session:
+        season = current_season(session)
+        season.standard = season.standard | {"setup": "another", "limits": {"1": {"other": 1}}}
+    host.known, host.checks = {"limits": LIMITS}, []
+    competition.open()
+
+    assert [job.limits for job in host.checks] == ["measure"]

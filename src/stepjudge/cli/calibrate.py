@@ -25,6 +25,7 @@ def calibrate(
 ) -> None:
     """Try a benchmark's tolerances on honest and faulty runs. Exit 2 if they overlap."""
     from stepjudge.cli.render.progress import showing_phases
+    from stepjudge.contract.job import SEASON_SEEDS
     from stepjudge.judge import calibrate as calibration
     from stepjudge.judge.benchmark_limits import seeds_of
     from stepjudge.judge.prepared_benchmark import PreparedBenchmark
@@ -35,7 +36,8 @@ def calibrate(
             message = f"--dp-size {dp_size} does not divide the {settings.ranks} ranks."
             raise ErrorCode.invalid_option(message)
         benchmark = PreparedBenchmark.of(settings, sandbox, common.say)
-        names = seeds_of(settings, seeds)
+        # Like a real verdict's, they are not among those that set the limits.
+        names = seeds_of(settings, SEASON_SEEDS + seeds)[SEASON_SEEDS:]
         runs = [_known_run(settings, names[0], benchmark.sandbox.name, on_phase)]
         runs += calibration.calibrate(benchmark, names, dp_size, on_phase)
     misjudged = sorted({run.variant for run in runs if run.misjudged})

@@ -54,7 +54,8 @@ def _limits(noises: list[_SeedNoise], at_hand: TrustedRuns) -> Limits:
     layout, dtype = at_hand.hello.layout, at_hand.hparams.dtype
     quick = limits.calibrated([noise.quick for noise in noises], layout, dtype)
     audited = [noise.audit for noise in noises if noise.audit]
-    return quick.model_copy(update={"audit": audit_limits.calibrated(audited)} if audited else {})
+    audit = audit_limits.calibrated(audited, dtype) if audited else None
+    return quick.model_copy(update={"audit": audit})
 
 
 def _noises(

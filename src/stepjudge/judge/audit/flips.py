@@ -24,7 +24,6 @@ def shares_of(tally: Tally, run: int, layout: Layout) -> tuple[Doubles, Doubles]
     branches, roles = _members(layout, _branch_of), _members(layout, role_of)
 
     def by_place(counts: Doubles) -> Doubles:
-        counts[0] = 0  # AdamW's first step is a sign, so its few witnesses have no gradient.
         lately = counts.cumsum(0)
         lately[_SPAN:] -= lately[:-_SPAN].copy()
         whole = counts.sum(1, keepdims=True)
@@ -35,7 +34,8 @@ def shares_of(tally: Tally, run: int, layout: Layout) -> tuple[Doubles, Doubles]
 
 
 def standard_error(shares: Doubles, witnesses: Doubles) -> Doubles:
-    return np.sqrt(shares * (1 - shares) / witnesses.clip(1))
+    error: Doubles = np.sqrt(shares * (1 - shares) / witnesses.clip(1))
+    return error
 
 
 def layers_of(layout: Layout) -> list[str]:

@@ -17,7 +17,7 @@ from stepjudge.judge.audit.views import (
 )
 from stepjudge.judge.verify.limits import CALMER, MARGIN, unjudgeable
 from stepjudge.judge.verify.measure import Doubles
-from stepjudge.protocol.messages import Layout
+from stepjudge.protocol.messages import Dtype, Layout
 from stepjudge.protocol.tally import Tally
 
 SPREAD_ALLOWANCE, FLIP_ALLOWANCE = 0.03, 0.04
@@ -26,8 +26,8 @@ _ENOUGH_ROOM = 0.1
 """Those add no more flips to a noisy run than to a quiet one."""
 _LEAST_STEP_LACK = 0.015
 """Rounding has no direction, so over a whole step even fp8 and int8 leave a fifth of this."""
-CEILINGS = {"rows": 0.8, "positions": 0.8, "steps": 0.8, "spread": 0.7, "layers": 0.75}
-"""About what these show of missing tokens, of half a step's tokens and of a wrong gradient."""
+CEILINGS = {"rows": 0.8, "positions": 0.8, "steps": 0.3, "spread": 0.7, "layers": 0.75}
+"""About what these show of missing tokens, of a part of a step's tokens and of a wrong gradient."""
 
 
 class AuditNoise(BaseModel):
@@ -59,7 +59,14 @@ def measure_noise(tally: Tally, layout: Layout) -> AuditNoise:
     )
 
 
-def calibrated(noises: Sequence[AuditNoise]) -> AuditLimits:
+def calibrated(noises: Sequence[AuditNoise], dtype: Dtype) -> AuditLimits:
+    fewest = _mean(noises, "witnesses")[1:, -1].min(initial=np.inf)
+    if dtype == "bfloat16" and fewest < flips.LEAST_WITNESSES:
+        raise unjudgeable(
+            f"A step has only {fewest:.0f} weights whose rounding bears witness to it, and the "
+            f"audit's view of layers is blind with fewer than {flips.LEAST_WITNESSES}. "
+            "Use a larger model, fewer steps or float32."
+        )
     for view, limit in widest(noises).items():
         if not limit <= CEILINGS[view]:
             raise unjudgeable(
@@ -77,8 +84,8 @@ def widest(noises: Sequence[AuditNoise]) -> dict[str, float]:
         for name in ("row_response", "stretch_response")
     )
     layers = np.multiply(limits.layers, _mean(noises, "witnesses") >= flips.LEAST_WITNESSES)
-    views = rows, positions, limits.steps, limits.spread, layers
-    return {view: float(np.max(own)) for view, own in zip(CEILINGS, views, strict=True)}
+    views = rows, positions, np.array(limits.steps), np.array(limits.spread), layers
+    return {view: float(own.max()) for view, own in zip(CEILINGS, views, strict=True)}
 
 
 def _limits(noises: Sequence[AuditNoise]) -> AuditLimits:

@@ -19,6 +19,8 @@ _ADAMW_SETTINGS = "lr", "weight_decay", "eps", "amsgrad", "maximize", "foreach",
 class Rule(ABC):
     """Its tensors are this rank's shards. Steps count from 0."""
 
+    first_witnessed = 0
+
     def __init__(self, optimizer: torch.optim.Optimizer, steps: int) -> None:
         self.optimizer, self.steps = optimizer, steps
         self._settings = settings = optimizer.defaults
@@ -77,6 +79,9 @@ class _AdamWOnShards(torch.optim.AdamW):
 
 
 class _AdamW(Rule):
+    first_witnessed = 1
+    """Its first step is a sign, so the few witnesses of that step have no gradient."""
+
     def scale(self, moments: Tensor) -> Tensor:
         """1 / (√v̂ + ε). The last step's v̂ serves for all, since every step's can't be kept."""
         correction = 1 - self._settings["betas"][1] ** self.steps

@@ -43,6 +43,7 @@ class Witnesses:
         """[runs + 1, steps]: the witnesses at which each run differs, and then all of them."""
         level = self._nearest // self._steps
         chosen = (level >= NEAR / FAR * self._levels) & (level < self._levels)
+        chosen &= self._nearest % self._steps >= self._rule.first_witnessed
         steps, final = (
             self._nearest[chosen].long() % self._steps,
             self._parameter.to_local()[chosen],

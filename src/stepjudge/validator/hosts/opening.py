@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from statistics import median_high, median_low, mode
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -45,7 +46,7 @@ def find_standard(
     setup = hashlib.sha256(repr(inputs).encode()).hexdigest()
     with store.reading() as session:
         season = current_season(session)
-        last = Standard.model_validate(season.standard) if season and season.standard else None
+        last = _stored(season.standard, setup) if season and season.standard else None
     if last and last.setup == setup and set(urls) & set(last.urls):
         return last.model_copy(update={"urls": tuple(urls)}), None
 
@@ -73,6 +74,11 @@ def find_standard(
         return Standard.set_by(verdict, setup, urls)
 
     return _choose(evaluator.hosts(), examine, last, hparams.host_tolerance)
+
+
+def _stored(fields: dict[str, Any], setup: str | None = None) -> Standard:
+    """Limits hold only for their own `setup`, and another release's may have another form."""
+    return Standard.model_validate(fields if fields["setup"] == setup else fields | {"limits": {}})
 
 
 def _choose(
@@ -137,7 +143,7 @@ def _in_earlier_unit(store: Store, hparams: Hparams, probe: Probe) -> Verdict:
             for season in session.scalars(sa.select(Season).order_by(Season.opened_at.desc())):
                 rules = rules_of(season)
                 if season.standard and _unit(rules) == _unit(hparams):
-                    standard = Standard.model_validate(season.standard)
+                    standard = _stored(season.standard)
                     # The peak of torch's own bfloat16 kernels is no measure of ours.
                     if rules.dtype == "float32" or WIDE_MATMULS in str(standard.software):
                         peaks.setdefault(standard.hardware, standard.peak_tflops)
