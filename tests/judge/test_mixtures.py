@@ -64,3 +64,11 @@ def test_a_tie_that_goes_the_other_way_is_over_the_floors_and_still_accepted():
         if verdict.diagnostics.calibrated:
             return
     pytest.fail("No seed had a tie.")
+
+
+def test_a_flip_in_the_last_step_is_accepted_where_the_calibration_run_meets_no_tie():
+    benchmark = hparams(docker={"num_gpus": 1}, eval_steps=2, benchmark_batch_size=2, **MIXTURE)
+    with one_core():
+        verdict = judge(bundle("mixtures.TieAtTheEnd", {}, {}), benchmark)
+
+    assert verdict.success and verdict.diagnostics.calibrated, verdict.error

@@ -123,7 +123,20 @@ class OtherSideOfTies(Loop):
 
     def choose(self, router, inputs, outputs):
         scores, numbers = outputs[0].softmax(-1).topk(3)
-        tied = scores[:, 1] - scores[:, 2] < 2e-6 * scores[:, 0]
+        tied = self.tied(router, (scores[:, 1] - scores[:, 2]) / scores[:, 0])
         places = torch.stack([torch.zeros_like(tied).long(), 1 + tied], 1)
         scores = scores.gather(1, places)
         return outputs[0], scores / scores.sum(1, keepdim=True), numbers.gather(1, places)
+
+    def tied(self, router, margins):
+        return margins < 2e-6
+
+
+class TieAtTheEnd(OtherSideOfTies):
+    """As if the first layer's closest call in the very last row were a tie."""
+
+    def tied(self, router, margins):
+        tied, length = torch.zeros_like(margins, dtype=torch.bool), self.batch.size(1) - 1
+        first = router is self.model.model.layers[0].mlp.gate
+        tied[margins[-length:].argmin() - length] = first and self.step == self.steps
+        return tied

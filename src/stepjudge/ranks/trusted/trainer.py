@@ -4,6 +4,7 @@ import gc
 import mmap
 import os
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
 from stepjudge.benchmark.model import build_model
-from stepjudge.protocol.messages import Recipe, Task, Train
+from stepjudge.protocol.messages import Recipe, Task, Ties, Train
 from stepjudge.protocol.trajectory import Floats, Trajectory
 from stepjudge.ranks.buffers import read_integers
 from stepjudge.ranks.trusted import routing, shards, variations
@@ -53,7 +54,9 @@ def train(
         fault = recipe.fault if recipe.fault_step in (None, step) else None
         rows = data[:, step].flatten(0, 1).to(device)
         share = variations.token_shares(rows, fault)
-        accumulate(model, rows, share, micro_batch_rows(task, recipe), trajectory.losses)
+        # In float32, flips are too rare for the last step and its loss to have one by chance.
+        ties = recipe.ties if step == task.steps - 1 and task.dtype == "float32" else "rounded"
+        accumulate(model, rows, share, micro_batch_rows(task, recipe), trajectory.losses, ties)
         gradients.record(step)
         variations.spoil_gradients(model, fault)
         optimizer.step()
@@ -105,9 +108,17 @@ def micro_batch_rows(task: Task, recipe: Recipe) -> int:
 
 
 def accumulate(
-    model: Any, rows: torch.Tensor, share: torch.Tensor, micro_batch: int, losses: Floats
+    model: Any,
+    rows: torch.Tensor,
+    share: torch.Tensor,
+    micro_batch: int,
+    losses: Floats,
+    ties: Ties = "rounded",
 ) -> None:
-    """Leave the gradient of the loss, in which each token counts by its `share`."""
+    """Leave the gradient of the loss, in which each token counts by its `share`.
+
+    `ties` is for the closest calls in replica 0's last row.
+    """
     ranks = dist.get_world_size()
     per_rank = shards.share(len(rows))
     # Every rank must take part in every pass, so one with too few rows repeats some at no weight.
@@ -116,9 +127,11 @@ def accumulate(
         real = numbers < len(rows)
         batch = rows[numbers % len(rows)]
         weights = share[numbers % len(rows)] * real[:, None] * ranks  # FSDP divides by ranks.
-        logits = model(input_ids=batch[:, :-1]).logits
-        token_losses, gradient = _cross_entropy(logits.detach(), batch[:, 1:], weights)
-        logits.backward(gradient)
+        has_last = ties != "rounded" and losses.shape[1] - 1 in numbers
+        with routing.closest_calls_flipped(model, ties) if has_last else nullcontext():
+            logits = model(input_ids=batch[:, :-1]).logits
+            token_losses, gradient = _cross_entropy(logits.detach(), batch[:, 1:], weights)
+            logits.backward(gradient)
         del logits, gradient
         losses.reshape(-1)[numbers[real].tolist()] = token_losses.mean(1)[real].cpu().numpy()
 
