@@ -67,8 +67,8 @@ def flips(targets):
 
 def ties(targets):
     """Honest runs in fp32 that break their ties the other way. A small model shows more seeds."""
-    tied(targets, prepared(FP32, "tiny", **SHORT, **model_for(STARTERS / "train_ep.py")), 30)
-    tied(targets, prepared(FP32), 3)
+    tied(targets, prepared(FP32, "tiny", **SHORT, **model_for(STARTERS / "train_ep.py")), 150)
+    tied(targets, prepared(FP32), 8)
 
 
 def tied(targets, benchmark, seeds):

@@ -70,7 +70,7 @@ def test_a_blind_view_is_not_taken_for_a_pass(view):
         "positions": {"stretch_response": [0.01]},
         "steps": {"noise": [0.05]},
         "spread": {"spread": [0.3]},
-        "layers": {"flips": [[0.4, 0]]},
+        "layers": {"flips": [[0.45, 0]]},
     }
 
     with pytest.raises(Exception, match=f"view of {view} would need") as caught:

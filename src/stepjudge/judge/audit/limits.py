@@ -22,8 +22,8 @@ from stepjudge.protocol.tally import Tally
 
 SPREAD_ALLOWANCE, FLIP_ALLOWANCE = 0.03, 0.04
 """Beyond the calibration run's rounding, for gradients and activations in fp8 or int8."""
-_ENOUGH_ROOM = 0.1
-"""Those add no more flips to a noisy run than to a quiet one."""
+_ROOM_PER_FLIP, _ROOM = 1.2, (0.12, 0.3)
+"""Flips grow ever more slowly with the error, so a noisy place needs less than the usual margin."""
 _LEAST_STEP_LACK = 0.015
 """Rounding has no direction, so over a whole step even fp8 and int8 leave a fifth of this."""
 CEILINGS = {"rows": 0.8, "positions": 0.8, "steps": 0.3, "spread": 0.7, "layers": 0.75}
@@ -91,7 +91,8 @@ def widest(noises: Sequence[AuditNoise]) -> dict[str, float]:
 def _limits(noises: Sequence[AuditNoise]) -> AuditLimits:
     noise, flipped = _mean(noises, "noise"), _mean(noises, "flips")
     chance = STANDARD_ERRORS * noise / np.sqrt(_mean(noises, "step_response"))
-    room = np.minimum((MARGIN - 1) * flipped + FLIP_ALLOWANCE, flipped.clip(_ENOUGH_ROOM))
+    enough = (_ROOM_PER_FLIP * flipped).clip(*_ROOM)
+    room = np.minimum((MARGIN - 1) * flipped + FLIP_ALLOWANCE, enough)
     room += flips.standard_error(flipped, _mean(noises, "witnesses"))
     return AuditLimits(
         noise=noise.tolist(),

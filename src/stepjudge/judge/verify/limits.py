@@ -1,6 +1,5 @@
 """The quick checks' limits: a floor for each dtype, or three times the noise of honest rounding."""
 
-import math
 import re
 from collections.abc import Sequence
 
@@ -41,9 +40,7 @@ def floors(loss: float, layout: Layout, dtype: Dtype) -> Limits:
     if dtype == "float32":
         tensors = [1e-3] * len(layout.weights)
         return Limits(update=3e-4, steps=3e-4, tensors=tensors, logits=1e-4, loss=1e-4)
-    # Rounding can send an element the other way. In a tiny tensor that is most of the noise, and
-    # too rare for a calibration run to show.
-    tensors = [max(0.2, 2 / math.sqrt(weight.size)) for weight in layout.weights]
+    tensors = _one_reversed(layout).clip(0.2).tolist()
     return Limits(update=0.10, steps=0.03, tensors=tensors, logits=0.03, loss=0.01 * loss)
 
 
@@ -55,7 +52,8 @@ def measure_noise(
     # A flipped route shakes every tensor, and in some it reverses a few elements' steps.
     # In float32 flips are too few for one run to show that in each kind of tensor.
     routed = any(".experts." in weight.name for weight in sample.layout.weights)
-    least = errors.update if routed and hparams.dtype == "float32" else 0
+    least = (_one_reversed(sample.layout) / MARGIN).clip(errors.update)
+    least *= routed and hparams.dtype == "float32"
     return Noise(
         update=errors.update,
         steps=float(np.abs(errors.steps).max()),
@@ -120,6 +118,15 @@ def unjudgeable(message: str) -> Failure:
 def role_of(name: str) -> str:
     """What a weight's name has in common with its peers' in the other layers."""
     return re.sub(r"\b\d+(?=\.)", "*", name)
+
+
+def _one_reversed(layout: Layout) -> Doubles:
+    """Each tensor's error if rounding sends one of its elements the other way.
+
+    In a tiny tensor that is most of the noise, and too rare for a calibration run to show.
+    """
+    error: Doubles = 2 / np.sqrt([weight.size for weight in layout.weights])
+    return error
 
 
 def _by_role(noise: Doubles, layout: Layout) -> Doubles:

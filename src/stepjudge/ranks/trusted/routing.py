@@ -38,7 +38,7 @@ def break_ties(model: nn.Module, ties: Ties) -> None:
 
 @contextmanager
 def closest_calls_flipped(model: nn.Module, ties: Ties) -> Iterator[None]:
-    """For the one row whose logits and loss are compared: any run may have a flip there."""
+    """For one row. Any run may have a flip in the row whose logits and loss are compared."""
     blocks = _blocks(model) if ties == "neither" else []
     before = [block.forward for block in blocks]
     for block in blocks:

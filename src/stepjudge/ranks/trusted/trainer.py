@@ -46,6 +46,8 @@ def train(
     optimizer = rule_for(parameters, task, recipe).optimizer
     gradients = GradientRecorder(model, setup, weight_sample, trajectory)
     last_row = data[0, -1, -1:, :-1].to(device)
+    # In float32, one seed has too few flips by chance to show what another seed's can do.
+    ties = recipe.ties if task.dtype == "float32" else "rounded"
 
     _record(sampled, trajectory.weights[0])
     for step in range(task.steps):
@@ -54,8 +56,6 @@ def train(
         fault = recipe.fault if recipe.fault_step in (None, step) else None
         rows = data[:, step].flatten(0, 1).to(device)
         share = variations.token_shares(rows, fault)
-        # In float32, flips are too rare for the last step and its loss to have one by chance.
-        ties = recipe.ties if step == task.steps - 1 and task.dtype == "float32" else "rounded"
         accumulate(model, rows, share, micro_batch_rows(task, recipe), trajectory.losses, ties)
         gradients.record(step)
         variations.spoil_gradients(model, fault)
