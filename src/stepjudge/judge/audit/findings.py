@@ -93,7 +93,8 @@ def _scattered(views: Views) -> list[Finding]:
     shares = views.spread.shares[:, 0]
     lacking = (views.lacks > _LACKING).mean(axis=(1, 2))
     steps = np.flatnonzero((shares > 1) & (shares > 2 * np.median(shares)) & (lacking > 0.01))
-    if not len(steps):
+    # One layer's wrong gradient also looks like a lack of some tokens.
+    if not len(steps) or _layers(views, steps.tolist()):
         return []
     steps = steps[lacking[steps] > lacking[steps].max() / 3]
     share = float(np.median(lacking[steps]))
