@@ -66,9 +66,18 @@ def test_a_tie_that_goes_the_other_way_is_over_the_floors_and_still_accepted():
     pytest.fail("No seed had a tie.")
 
 
-def test_a_flip_in_the_last_step_is_accepted_where_the_calibration_run_meets_no_tie():
-    benchmark = hparams(docker={"num_gpus": 1}, eval_steps=2, benchmark_batch_size=2, **MIXTURE)
+def one_tie(step, **shape):
+    benchmark = hparams(docker={"num_gpus": 1}, eval_steps=2, **shape, **MIXTURE)
     with one_core():
-        verdict = judge(bundle("mixtures.TieAtTheEnd", {}, {}), benchmark)
+        return judge(bundle("mixtures.OneTie", {}, {"at": step}), benchmark)
 
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_flip_is_accepted_where_the_calibration_run_meets_no_tie(step):
+    verdict = one_tie(step)
     assert verdict.success and verdict.diagnostics.calibrated, verdict.error
+
+
+def test_a_flip_is_not_the_files_fault_where_a_step_has_too_few_tokens_to_bear_one():
+    verdict = one_tie(1, benchmark_batch_size=2)
+    assert (verdict.error_code, verdict.fault) == ("unjudgeable_benchmark", "operator")

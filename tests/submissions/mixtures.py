@@ -132,11 +132,15 @@ class OtherSideOfTies(Loop):
         return margins < 2e-6
 
 
-class TieAtTheEnd(OtherSideOfTies):
-    """As if the first layer's closest call in the very last row were a tie."""
+class OneTie(OtherSideOfTies):
+    """As if the first layer's closest call in the last row of the step `at` were a tie."""
+
+    def __init__(self, model, device, at):
+        self.at = at
+        super().__init__(model, device)
 
     def tied(self, router, margins):
         tied, length = torch.zeros_like(margins, dtype=torch.bool), self.batch.size(1) - 1
         first = router is self.model.model.layers[0].mlp.gate
-        tied[margins[-length:].argmin() - length] = first and self.step == self.steps
+        tied[margins[-length:].argmin() - length] = first and self.step == self.at
         return tied
